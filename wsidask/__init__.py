@@ -1,0 +1,1 @@
+"""Search archives of whole slide images for regions like the one you marked."""

@@ -1,0 +1,60 @@
+"""How a store turns pixels into codes. It is fixed when the store is created."""
+
+from typing import Any
+
+import msgspec
+
+from wsidask.errors import InputError
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    tile_px: int = 256
+    tile_mpp: float = 1.0
+    mask: str = "auto"
+    encoder: str = "texture"
+    hasher: str = "itq"
+    bits: int = 64
+    proposals: str = "auto"
+    """The route that a search takes unless it names one."""
+
+    def __post_init__(self) -> None:
+        if not 32 <= self.tile_px <= 4096:
+            raise InputError(f"--tile-px must be from 32 to 4096, not {self.tile_px}")
+        if not 0.05 <= self.tile_mpp <= 64:
+            raise InputError(f"--tile-mpp must be from 0.05 to 64, not {self.tile_mpp}")
+        if self.mask not in ("auto", "none"):
+            raise InputError(f"--mask must be auto or none, not {self.mask!r}")
+        if not 1 <= self.bits <= 64:
+            raise InputError(f"--bits must be from 1 to 64, not {self.bits}")
+
+    def cell_px(self, mpp: float) -> float:
+        """The side of a grid cell, in level-0 pixels, on a slide of this resolution."""
+        return self.tile_px * self.tile_mpp / mpp
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "zheng": {
+        "tile_px": 512,
+        "tile_mpp": 1.2,
+        "encoder": "sift",
+        "hasher": "tpca",
+        "bits": 48,
+        "proposals": "c2",
+    },
+}
+
+
+def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: Any) -> Recipe:
+    """The recipe that the options ask for, which must agree with the store's if it has one."""
+    if preset is not None and preset not in PRESETS:
+        raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    asked = PRESETS.get(preset or "", {}) | {name: v for name, v in options.items() if v is not None}
+    if stored is None:
+        return Recipe(**asked)
+    for name, value in asked.items():
+        if value != getattr(stored, name):
+            raise InputError(
+                f"--{name.replace('_', '-')} {value} conflicts with this store's {getattr(stored, name)}; "
+                "leave the option out, or index into a new store"
+            )
+    return stored
