@@ -1,0 +1,68 @@
+"""What an encoder is, and how one is found by name."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.errors import InputError
+from wsidask.recipe import Recipe
+
+Tiles: TypeAlias = NDArray[np.uint8]
+Features: TypeAlias = NDArray[np.float32]
+Matrix: TypeAlias = NDArray[np.float64]
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+Settings: TypeAlias = Mapping[str, str]
+
+BUILT_IN = {
+    "texture": "texture:Texture",
+    "imported": "encoder:Imported",
+}
+
+
+class Encoder:
+    """Turns tiles into feature vectors. A subclass needs only `features`, which threads call at once."""
+
+    version = "1"
+    """Changes whenever the features do. A store made by another version is refused."""
+    learns_from_tiles = False
+
+    def __init__(self, recipe: Recipe, settings: Settings, arrays: Arrays) -> None:
+        self.recipe, self.settings, self.arrays = recipe, settings, arrays
+
+    @classmethod
+    def pin(cls, recipe: Recipe) -> dict[str, str]:
+        """The settings that a new store records. `input_px` is the side at which tiles are wanted."""
+        return {"input_px": str(recipe.tile_px)}
+
+    def features(self, tiles: Tiles) -> Features:
+        """One row for each RGB tile, whatever else is in the batch."""
+        raise NotImplementedError
+
+    def observe(self, tiles: Tiles) -> Features:
+        """The rows that `learn` needs from these tiles, if the encoder learns from tiles."""
+        raise NotImplementedError
+
+    def learn(self, observations: Features) -> Arrays:
+        """The arrays that the encoder is built with from now on."""
+        raise NotImplementedError
+
+
+class Imported(Encoder):
+    """Stands for features that were computed elsewhere."""
+
+    def features(self, tiles: Tiles) -> Features:
+        raise InputError(
+            "this store holds imported features, so it cannot encode pixels; image queries need "
+            "a store indexed with the --encoder that made those features"
+        )
+
+
+def find_encoder(name: str) -> type[Encoder]:
+    if name not in BUILT_IN:
+        raise InputError(f"unknown encoder {name!r}; choose from {', '.join(BUILT_IN)}")
+    module, _, attribute = BUILT_IN[name].partition(":")
+    found: type[Encoder] = getattr(import_module(f"{__package__}.{module}"), attribute)
+    return found
