@@ -1,0 +1,127 @@
+"""What the kernels are made of: a population count, and vectors of 32 bytes that stay in registers.
+
+All of it is generic LLVM, so it compiles for any processor.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 32
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_VECTOR = ir.VectorType(ir.IntType(8), LANES)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def step(function: _Function) -> _Function:
+    """Compile a function that only kernels call. It is cached as part of them."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    pass
+
+
+_lanes = _Lanes("lanes")
+register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _instruction(typer: Callable[..., Any]) -> Any:
+    return intrinsic(typer)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
+
+
+@_instruction
+def popcount(_: Any, code: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+@_instruction
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The index-th vector of a contiguous array of bytes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=1, typ=_VECTOR)
+
+    return _lanes(array, types.int64), build
+
+
+@_instruction
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=1)
+
+    return types.none(array, types.int64, _lanes), build
+
+
+@_instruction
+def highest(_: Any) -> Any:
+    """255 in every lane."""
+    return _lanes(), lambda context, builder, signature, values: ir.Constant(_VECTOR, [255] * LANES)
+
+
+@_instruction
+def minimum(_: Any, first: Any, second: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.umin.v{LANES}i8", _VECTOR, *values)
+
+    return _lanes(_lanes, _lanes), build
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        wide = builder.zext(values[0], ir.VectorType(ir.IntType(64), LANES))
+        return _call(builder, f"llvm.vector.reduce.add.v{LANES}i64", ir.IntType(64), wide)
+
+    return types.int64(_lanes), build
+
+
+@_instruction
+def least(_: Any, vector: Any) -> Any:
+    """The smallest lane."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lane = _call(builder, f"llvm.vector.reduce.umin.v{LANES}i8", ir.IntType(8), values[0])
+        return builder.zext(lane, ir.IntType(64))
+
+    return types.int64(_lanes), build
+
+
+@_instruction
+def hamming(_: Any, table: Any, code: Any) -> Any:
+    """The distances from a code to 32 query codes: the sum of table[byte's place, byte's value]."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = values[1].type
+        vectors = []
+        for place in range(8):
+            value = builder.and_(builder.lshr(values[1], word(8 * place)), word(255))
+            address = _address(context, builder, table, values[0], builder.add(value, word(256 * place)))
+            vectors.append(builder.load(address, align=1, typ=_VECTOR))
+        while len(vectors) > 1:
+            vectors = [*vectors[2:], builder.add(*vectors[:2])]
+        return vectors[0]
+
+    return _lanes(table, types.uint64), build

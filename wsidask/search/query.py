@@ -1,0 +1,66 @@
+"""A query in the form that the ranking kernels read."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.search.bits import LANES
+from wsidask.search.request import DISTANCES, Request
+
+NEAR, INTER_NEAR, AVERAGE, FAR, INTER_FAR = range(len(DISTANCES))
+_BYTE_DISTANCES = np.bitwise_count(np.arange(256, dtype=np.uint8) ^ np.arange(256, dtype=np.uint8)[:, None])
+_FEW_CODES = 6
+_ALIGNMENT = 64
+
+
+class Query(NamedTuple):
+    codes: NDArray[np.uint64]  # of the tissue cells
+    cells: NDArray[np.int64]  # their rows and columns
+    rows: int
+    columns: int
+    distance: int
+    tables: NDArray[np.uint8]  # [chunk of 32 codes, byte's place, byte's value, code] -> differing bits
+    used: NDArray[np.uint8]  # [chunk, code] -> 255, or 0 where the last chunk is padded with repeats
+    pivots: NDArray[np.uint64]
+    pivot_gaps: NDArray[np.uint8]  # [pivot, code] -> distance
+    scheme: int  # 1 for C1, 2 for C2, otherwise 0
+    sample: float
+    per_slide: int
+
+
+def prepare(request: Request) -> Query:
+    matrix = request.query
+    codes = matrix.codes[matrix.tissue]
+    chunks = -(-len(codes) // LANES)
+    lane = np.arange(chunks * LANES).reshape(chunks, LANES)
+    octets = codes[lane % len(codes)].astype("<u8").view(np.uint8).reshape(chunks, LANES, 8)
+    # A vector that straddles two cache lines takes twice as long to load.
+    room = np.empty(chunks * 8 * 256 * LANES + _ALIGNMENT, np.uint8)
+    tables = room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT].reshape(chunks, 8, 256, LANES)
+    tables[:] = _BYTE_DISTANCES[octets].transpose(0, 2, 3, 1)
+    pivots = _pivots(codes, request.route)
+    return Query(
+        codes=codes,
+        cells=np.array(matrix.tissue.nonzero()),
+        rows=matrix.shape[0],
+        columns=matrix.shape[1],
+        distance=DISTANCES.index(request.distance),
+        tables=tables,
+        used=(lane < len(codes)) * np.uint8(255),
+        pivots=pivots,
+        pivot_gaps=np.bitwise_count(pivots[:, None] ^ codes),
+        scheme={"c1": 1, "c2": 2}.get(request.route, 0),
+        sample=float(request.sample) if request.route == "c2" else 1.0,
+        per_slide=int(min(request.per_slide, request.k)),
+    )
+
+
+def _pivots(codes: NDArray[np.uint64], route: str) -> NDArray[np.uint64]:
+    """Codes whose distance to a slide is worth one pass over it, because it may rule the slide out."""
+    if len(codes) <= _FEW_CODES:
+        return codes[np.bitwise_count(codes[:, None] ^ codes).sum(axis=1).argsort(kind="stable")]
+    if route != "scan":
+        return codes[:0]
+    bits = np.unpackbits(codes.view(np.uint8).reshape(-1, 8), axis=1)
+    return np.packbits(bits.mean(axis=0) > 0.5).view(np.uint64)
