@@ -1,0 +1,21 @@
+"""Metadata tables: reading them, matching their rows to slides, and filtering slides by them."""
+
+from wsidask.tables.filters import Columns, Not, Range, Where, parse_where
+from wsidask.tables.keys import barcode_patient
+from wsidask.tables.matching import Matches, match_metadata
+from wsidask.tables.reading import TABLE_SUFFIXES, read_table
+from wsidask.tables.values import Value
+
+__all__ = [
+    "TABLE_SUFFIXES",
+    "Columns",
+    "Matches",
+    "Not",
+    "Range",
+    "Value",
+    "Where",
+    "barcode_patient",
+    "match_metadata",
+    "parse_where",
+    "read_table",
+]

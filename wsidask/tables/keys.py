@@ -1,0 +1,150 @@
+"""Which slides a cell of a table refers to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import unquote
+
+from wsidask.tables.values import fold, words
+
+_BARCODE = re.compile(r"(?<![a-z0-9])TCGA-[a-z0-9]{2}-[a-z0-9]{4}(?![a-z0-9])", re.IGNORECASE)
+_SLIDE_COLUMN = re.compile(r"(slide|wsi|image|file|svs)+s?(id|name|path|url|uri|barcode)?|path|url|uri")
+# Best first: a patient may have several cases, and the GDC's own case_id is a UUID, not the barcode.
+_PATIENT_COLUMNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(bcr)?(patient|pat|subject|participant|donor)(id|barcode|no|nr|number|code)?|mrn",
+        r"cases?submitterid",
+        r"case(id|barcode|no|nr|number)?|casescaseid",
+    )
+]
+_ABSOLUTE = re.compile(r"/|\w+:/")
+_EXACT = 1000
+
+
+def barcode_patient(name: str) -> str | None:
+    """The patient, such as TCGA-86-8055, of the last TCGA barcode in a slide's name."""
+    barcodes = _BARCODE.findall(name)
+    return barcodes[-1].upper() if barcodes else None
+
+
+def names_slides(column: str) -> bool:
+    return bool(_SLIDE_COLUMN.fullmatch("".join(words(column))))
+
+
+def names_patients(column: str) -> bool:
+    return patient_column_of([column]) is not None
+
+
+def patient_column_of(columns: Collection[str]) -> str | None:
+    found = (c for pattern in _PATIENT_COLUMNS for c in columns if pattern.fullmatch("".join(words(c))))
+    return next(found, None)
+
+
+@dataclass
+class Links:
+    """The cells of one column that fit each slide best, and the cells that fit several slides equally."""
+
+    cells: dict[str, list[str]] = field(default_factory=dict)
+    ambiguous: dict[str, list[str]] = field(default_factory=dict)
+
+    def matched(self) -> set[str]:
+        return {cell for cells in self.cells.values() for cell in cells} | self.ambiguous.keys()
+
+
+class SlideNames:
+    """Slides by every name that a table may know them by."""
+
+    def __init__(self, slides: Mapping[str, str]) -> None:
+        self._exact = {url: slide_id for slide_id, url in slides.items() if url} | {s: s for s in slides}
+        self._paths = {slide_id: _path(url or slide_id) for slide_id, url in slides.items()}
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for slide_id, path in self._paths.items():
+            for name in _spellings(path.rpartition("/")[2]):
+                self._by_name[name].append(slide_id)
+        self._by_tail: dict[str, dict[str | None, list[str]]] = {}
+
+    def link_slides(self, cells: Iterable[str]) -> Links:
+        """Link cells that each name one slide: by id, URL, trailing path, file name or stem."""
+        agreeing, moved = [], []
+        for cell in cells:
+            if cell in self._exact:
+                agreeing.append((cell, [self._exact[cell]], _EXACT if "/" in cell else 0))
+            elif (path := _path(cell)).rpartition("/")[2] in self._by_name:
+                slide_ids, depth, agrees = self._follow(path)
+                if agrees:
+                    agreeing.append((cell, slide_ids, depth))
+                elif _ABSOLUTE.match(path):
+                    moved.append((cell, slide_ids, depth))
+        links, depths = Links(), dict[str, int]()
+        # Other folders mean other slides, unless the whole table was written where the slides used to be.
+        for cell, slide_ids, depth in agreeing or moved:
+            if len(slide_ids) > 1:
+                links.ambiguous[cell] = slide_ids
+            elif depth > depths.get(slide_id := slide_ids[0], -1):
+                links.cells[slide_id], depths[slide_id] = [cell], depth
+            elif depth == depths[slide_id]:
+                links.cells[slide_id].append(cell)
+        return links
+
+    def link_groups(self, cells: Iterable[str]) -> Links:
+        """Link cells that each cover several slides: the start of their names, or a folder of theirs."""
+        spellings = defaultdict(list)
+        for cell in cells:
+            spellings[fold(cell)].append(cell)
+        links = Links()
+        for slide_id, (starts, folders) in self._groups.items():
+            longest = next((start for start in starts if start in spellings), "")
+            if found := [
+                cell for key in dict.fromkeys([longest, *folders]) for cell in spellings.get(key, ())
+            ]:
+                links.cells[slide_id] = found
+        return links
+
+    @cached_property
+    def _groups(self) -> dict[str, tuple[list[str], list[str]]]:
+        groups = {}
+        for slide_id, path in self._paths.items():
+            *folders, name = path.rsplit("/", 3)
+            starts = [name[: end.end()] for end in re.finditer(r"[^\W_]+", name)][::-1]
+            groups[slide_id] = starts + _BARCODE.findall(name), folders[-2:]
+        return groups
+
+    def _follow(self, path: str) -> tuple[list[str], int, bool]:
+        """The slides that share the most trailing folders with a path, how many, and whether none differs."""
+        *folders, tail = path.split("/")
+        slide_ids = self._by_name[tail]
+        folders = [folder for folder in reversed(folders) if folder not in ("", ".", "..")]
+        for depth, folder in enumerate(folders):
+            branches = self._branches(tail, slide_ids, depth)
+            if folder not in branches:
+                return branches.get(None, slide_ids), depth, None in branches
+            slide_ids, tail = branches[folder], f"{folder}/{tail}"
+        return slide_ids, len(folders), True
+
+    def _branches(self, tail: str, slide_ids: list[str], depth: int) -> dict[str | None, list[str]]:
+        if tail in self._by_tail:
+            return self._by_tail[tail]
+        branches: dict[str | None, list[str]] = {}
+        for slide_id in slide_ids:
+            parts = self._paths[slide_id].replace("//", "/").split("/")
+            branches.setdefault(parts[-depth - 2] if depth + 2 <= len(parts) else None, []).append(slide_id)
+        if len(slide_ids) > 1:
+            self._by_tail[tail] = branches
+        return branches
+
+
+def _path(text: str) -> str:
+    if text.startswith(("http://", "https://", "file://")):
+        text = unquote(text).removeprefix("file://")
+    return fold(text).replace("\\", "/").rstrip("/")
+
+
+def _spellings(name: str) -> set[str]:
+    """A file's name with and without its extension, and a TCGA name without its UUID."""
+    stem, _, extension = name.rpartition(".")
+    if not stem or extension.isdigit():
+        return {name}
+    return {name, stem, name.partition(".")[0] if name.startswith("tcga-") else stem.removesuffix(".ome")}

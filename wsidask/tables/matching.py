@@ -1,0 +1,194 @@
+"""Giving each slide its row of a metadata table."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from wsidask.errors import InputError
+from wsidask.storage import Location, StorageOptions, redact
+from wsidask.tables.keys import (
+    Links,
+    SlideNames,
+    barcode_patient,
+    names_patients,
+    names_slides,
+    patient_column_of,
+)
+from wsidask.tables.reading import from_frame, load_table
+from wsidask.tables.values import MISSING, Value, as_number, as_numbers, find_column, fold, words
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MPP_RANGE = (0.01, 100.0)
+_ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "barcode", "accession", "code", "md5"})
+_MICRONS = re.compile(r"\s*(um|\N{GREEK SMALL LETTER MU}m|microns?)(/px|/pixel)?$")
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The values and the patient of each matched slide, by slide id, and what was left over on each side."""
+
+    values: dict[str, dict[str, Value]]
+    patients: dict[str, str]
+    unmatched_rows: list[str]
+    unmatched_slides: list[str]
+
+
+def match_metadata(
+    table: "Location | pd.DataFrame",
+    slides: Mapping[str, str],
+    *,
+    options: StorageOptions | None = None,
+    key_column: str | None = None,
+    patient_column: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> Matches:
+    """Match a table's rows to slides, given as slide id -> URL ("" for a slide that has none).
+
+    `columns` names the columns to keep. The patient and `mpp` are read whether it names them or not.
+    """
+    loaded = load_table(table, options) if isinstance(table, str | os.PathLike) else from_frame(table)
+    cells = {
+        redact(name): [redact(cell) if "://" in cell else cell for cell in column]
+        for name, column in loaded.columns.items()
+    }
+    patient = find_column(patient_column, cells) if patient_column else patient_column_of(cells)
+    key, links = _choose_key(cells, slides, find_column(key_column, cells) if key_column else None, patient)
+    wanted = cells.keys() if columns is None else {find_column(name, cells) for name in columns}
+    mpp = next((name for name in cells if fold(name) == "mpp"), None)
+
+    kept: dict[str, Sequence[Value]] = {}
+    for name, column in cells.items():
+        if name == mpp:
+            kept["mpp"] = _resolutions(column, cells[key], links.matched())
+        elif name in wanted and name != key:
+            is_id = name == patient or names_patients(name) or not _ID_WORDS.isdisjoint(words(name))
+            kept[name] = [cell or None for cell in column] if is_id else _typed(column, loaded.decimal_comma)
+    patients = _one_spelling(cells[patient]) if patient else []
+    rows = _rows(links, cells[key], {**kept, patient: patients} if patient else kept)
+
+    records = list(zip(*kept.values(), strict=True)) or [()] * len(cells[key])
+    matched = links.matched()
+    return Matches(
+        values={s: dict(zip(kept, records[rows[s]], strict=True)) for s in slides if s in rows},
+        patients={s: patients[row] for s, row in rows.items() if patients and patients[row]},
+        unmatched_rows=[cell or f"(no {key})" for cell in cells[key] if cell not in matched],
+        unmatched_slides=[slide_id for slide_id in slides if slide_id not in rows],
+    )
+
+
+def _choose_key(
+    cells: Mapping[str, list[str]], slides: Mapping[str, str], key: str | None, patient: str | None
+) -> tuple[str, Links]:
+    names = SlideNames(slides)
+    # In a table of slides, a row says nothing about its patient's other slides.
+    per_slide = key is None and any(map(names_slides, cells))
+    candidates: dict[str, Links] = {}
+    for column in [key] if key else cells:
+        distinct = [cell for cell in dict.fromkeys(cells[column]) if cell]
+        if not per_slide and (column == patient or names_patients(column)):
+            links = names.link_groups(distinct)
+        else:
+            links = names.link_slides(distinct)
+        if not (links.cells or links.ambiguous) and (not per_slide or names_slides(column)):
+            groups = (
+                distinct if key else [c for c in distinct if c[:5].upper() == "TCGA-" and barcode_patient(c)]
+            )
+            links = names.link_groups(groups) if groups else links
+        if links.cells or links.ambiguous:
+            candidates[column] = links
+    if not candidates:
+        raise _no_match(cells, slides, key)
+
+    def merit(column: str) -> tuple[bool, int, int, bool]:
+        """Ages and row numbers match slides named 1.svs and 2.svs by chance, so bare numbers come last."""
+        matched = candidates[column].matched()
+        titled = names_slides(column) or column == patient or words(column) == ["id"]
+        credible = titled or not all(cell.isdigit() for cell in matched)
+        return credible, len(matched), -len(candidates[column].ambiguous), names_slides(column)
+
+    merits = {column: merit(column) for column in candidates}
+    best, *rivals = [column for column in candidates if merits[column] == max(merits.values())]
+    for cell, slide_ids in candidates[best].ambiguous.items():
+        raise InputError(
+            f"{cell!r} in the table's column {best!r} fits {len(slide_ids)} slides, such as {slide_ids[0]!r} "
+            f"and {slide_ids[1]!r}; write the slide's id or path"
+        )
+    for rival in rivals:
+        if _rows(candidates[rival], cells[rival], {}) != _rows(candidates[best], cells[best], {}):
+            raise InputError(
+                f"the table's columns {best!r} and {rival!r} both name slides, but differently; "
+                "choose one with --key-column"
+            )
+    if per_slide and not merits[best][0]:
+        raise _no_match(cells, slides, key)
+    return best, candidates[best]
+
+
+def _no_match(cells: Mapping[str, list[str]], slides: Mapping[str, str], key: str | None) -> InputError:
+    likely = (
+        key or next(filter(names_slides, cells), None) or patient_column_of(cells) or next(iter(cells), "")
+    )
+    if not any(map(any, cells.values())):
+        return InputError("the table has no rows")
+    example = next(filter(None, cells[likely]), "")
+    return InputError(
+        f"no row of the table matches a slide: its column {likely!r} has values like {example!r} and the slides "
+        f"have names like {next(iter(slides), '')!r}; add a column of file names or name one with --key-column"
+    )
+
+
+def _rows(links: Links, keys: list[str], columns: Mapping[str, Sequence[Value]]) -> dict[str, int]:
+    """The row of each slide. A slide may have several rows only if they agree in the given columns."""
+    rows_of = defaultdict(list)
+    for row, cell in enumerate(keys):
+        rows_of[cell].append(row)
+    checked = set()
+    for slide_id, cells in links.cells.items():
+        first = rows_of[cells[0]][0]
+        if (len(cells) == 1 and len(rows_of[cells[0]]) == 1) or tuple(cells) in checked:
+            continue
+        checked.add(tuple(cells))
+        for row in (row for cell in cells for row in rows_of[cell]):
+            for name, column in columns.items():
+                if column[row] != column[first]:
+                    raise InputError(
+                        f"the table has rows for {slide_id!r} that disagree: {name!r} is {column[first]!r} for "
+                        f"{keys[first]!r} and {column[row]!r} for {keys[row]!r}; keep one row, or leave that "
+                        "column out with --columns"
+                    )
+    return {slide_id: rows_of[cells[0]][0] for slide_id, cells in links.cells.items()}
+
+
+def _typed(column: list[str], decimal_comma: bool) -> Sequence[Value]:
+    texts = [text for text in set(column) if text.lower() not in MISSING]
+    if texts and as_number(texts[0].replace(",", ".")) is not None:
+        numbers = as_numbers(texts, decimal_comma)
+        if None not in numbers.values():
+            return [numbers.get(cell) for cell in column]
+    return [cell or None for cell in column]
+
+
+def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[float | None]:
+    low, high = MPP_RANGE
+    mpps: dict[str, float] = {}
+    for cell, key in zip(column, keys, strict=True):
+        if key in matched and cell not in mpps and cell.lower() not in MISSING:
+            mpp = as_number(_MICRONS.sub("", fold(cell)).replace(",", "."))
+            if mpp is None or not low <= mpp <= high:
+                raise InputError(
+                    f"the table gives {key!r} an mpp of {cell!r}; write µm per pixel, from {low:g} to {high:g}, "
+                    "or leave the cell empty"
+                )
+            mpps[cell] = float(mpp)
+    return [mpps.get(cell) for cell in column]
+
+
+def _one_spelling(patients: list[str]) -> list[str]:
+    """Ids that differ only in letter case are one patient."""
+    first: dict[str, str] = {}
+    return [first.setdefault(fold(patient), patient) for patient in patients]
