@@ -1,29 +1,68 @@
 """URLs and file systems: where an object is, what may be said of it, and when to try again."""
 
 import errno
+import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import fsspec
 import tenacity
-from fsspec import AbstractFileSystem
 
 from wsidask.errors import FatalStorageError, InputError, NotFoundError, StorageError, WsidaskError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 Location: TypeAlias = str | os.PathLike[str]
 StorageOptions: TypeAlias = Mapping[str, Any]
 T = TypeVar("T")
 
-ATTEMPTS = 7
-_FATAL = re.compile(r"expired|credentials|access key|signature|storage.*full|quota", re.IGNORECASE)
+ATTEMPTS = 8
+BACKOFF_S = 0.2
+STALL_S = 15
+GIVE_UP_S = 40
+"""No third or later attempt starts after this long, so that a stalled request errs within a minute."""
+
+_EXPIRED = "the credentials have expired; renew them and run again"
+_REJECTED = "the credentials were rejected; check the access key and its secret"
+_MISSING = "no credentials were found; supply some, or set the storage option anon=true for a public bucket"
+_FULL = "the storage is full or over its quota; free some space and run again"
+# By S3 error code or the name of botocore's exception. S3's own messages can quote the key and the token.
+_FATAL = {
+    **dict.fromkeys(["ExpiredToken", "TokenRefreshRequired", "RequestExpired"], _EXPIRED),
+    **dict.fromkeys(["TokenRetrievalError", "UnauthorizedSSOTokenError", "SSOTokenLoadError"], _EXPIRED),
+    **dict.fromkeys(["InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidSecurity"], _REJECTED),
+    **dict.fromkeys(["InvalidToken", "InvalidTokenId", "InvalidClientTokenId"], _REJECTED),
+    **dict.fromkeys(["NoCredentialsError", "PartialCredentialsError", "ProfileNotFound"], _MISSING),
+    **dict.fromkeys(["XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"], _FULL),
+    "RequestTimeTooSkewed": "this machine's clock is too far from the server's; set it and run again",
+}
+_TRANSIENT_CODES = {
+    "RequestTimeout",
+    "SlowDown",
+    "Throttling",
+    "ConditionalRequestConflict",
+    "IncompleteBody",
+}
+_TRANSIENT_ERRNOS = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ENETDOWN, errno.EHOSTUNREACH}
+# Classes go by name, so that telling them apart imports neither botocore nor aiohttp.
+_TRANSIENT_CLASSES = {
+    *("ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteRead", "IncompleteReadError"),
+    *("ResponseParserError", "ClientConnectionError", "ClientPayloadError", "FlexibleChecksumError"),
+}
+_CERTIFICATE_CLASSES = {"SSLCertVerificationError", "ClientConnectorCertificateError"}
+_HTTP_OPTIONS = {"headers", "auth", "cookies", "ssl", "proxy", "proxy_auth", "timeout", "get_client"}
 
 
 def redact(text: str) -> str:
     """Drop the user, the password and the signed query from every URL in a text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(?<=://)[^/?\s]*@", "", text)
+    return re.sub(r"(?i)(https?://[^?\n]*?)\?\S*?(?=['\"]?[,:;)]*(?:\s|$))", r"\1", text)
+
+
+def is_http(address: str) -> bool:
+    return address[:8].lower().startswith(("http://", "https://"))
 
 
 def absolute(location: Location) -> str:
@@ -34,50 +73,137 @@ def absolute(location: Location) -> str:
 
 def public_url(location: Location) -> str:
     """The form of an address that may be stored and shown."""
-    return redact(absolute(location))
+    address = absolute(location)
+    if "://" not in address:
+        return address
+    if is_http(address):
+        address = address.partition("?")[0].partition("#")[0]
+    return re.sub(r"(?<=://)[^/]*@|(?<=://)[^/:]*:(?!\d*/)[^@]*@", "", redact(address), count=1)
 
 
-def locate(location: Location, options: StorageOptions | None = None) -> tuple[AbstractFileSystem, str]:
-    """The file system that holds a location, with no listing cache, and the path on it."""
+def locate(location: Location, options: StorageOptions | None = None) -> tuple["AbstractFileSystem", str]:
+    """The file system that holds a location, with no listing cache, and the path on it.
+
+    An S3 file system makes one attempt a request: call it through `retrying`.
+    """
+    import fsspec
+
+    address = absolute(location)
+    if "://" not in address:
+        return fsspec.filesystem("file"), address
+    settings = {"use_listings_cache": False, **(options or {})}
+    is_s3 = address.startswith(("s3://", "s3a://"))
     try:
-        fs, path = fsspec.url_to_fs(absolute(location), **{"use_listings_cache": False, **(options or {})})
-    except (ImportError, ValueError) as error:
-        raise InputError(redact(f"cannot open {location}: {error}")) from None
+        if is_http(address):
+            return _http_file_system(settings), _encoded(address)
+        if is_s3:
+            once = {"retries": {"total_max_attempts": 1}, "read_timeout": STALL_S, "max_pool_connections": 32}
+            settings["config_kwargs"] = once | settings.get("config_kwargs", {})
+        fs, path = fsspec.url_to_fs(address, **settings)
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(f"cannot open {public_url(address)}: {_one_line(error, address)}") from None
+    if is_s3:
+        fs.retries = 1
     return fs, path
+
+
+def _http_file_system(settings: dict[str, Any]) -> "AbstractFileSystem":
+    """One run may mix S3 and HTTP addresses under one set of options, so those of S3 are left out."""
+    import aiohttp
+    import fsspec
+
+    known = inspect.signature(aiohttp.ClientSession).parameters
+    session = {name: value for name, value in settings.get("client_kwargs", {}).items() if name in known}
+    timeout = aiohttp.ClientTimeout(sock_connect=STALL_S, sock_read=STALL_S)
+    request = {name: value for name, value in settings.items() if name in _HTTP_OPTIONS}
+    return fsspec.filesystem("http", encoded=True, client_kwargs={"timeout": timeout, **session}, **request)
+
+
+def _encoded(url: str) -> str:
+    """Escape what may not stand in a URL and keep the escapes that are there: a signature covers them."""
+    from urllib.parse import quote
+
+    return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", url), safe="%/:?#[]@!$&'()*+,;=")
 
 
 def retrying(action: Callable[[], T], location: Location) -> T:
     """Run a storage request, backing off on throttling, time-outs and dropped connections."""
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_is_transient),
-        wait=tenacity.wait_random_exponential(0.2, max=10),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        wait=tenacity.wait_random_exponential(BACKOFF_S, max=10),
+        stop=tenacity.stop_after_attempt(ATTEMPTS)
+        | (tenacity.stop_after_attempt(2) & tenacity.stop_before_delay(GIVE_UP_S)),
         reraise=True,
     )
     try:
         return attempts(action)
     except (WsidaskError, FileExistsError):
         raise
-    except FileNotFoundError:
-        raise NotFoundError(f"{public_url(location)} does not exist") from None
     except Exception as error:
-        kind = FatalStorageError if _is_fatal(error) else StorageError
-        raise kind(redact(f"{location}: {str(error) or type(error).__name__}")) from None
+        failure = _explained(error, location)
+    # Raised out here so that the library's exception, which may hold a signature, is not its context.
+    raise failure
 
 
-def _is_fatal(error: BaseException) -> bool:
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-        return True
-    return getattr(error, "filename", None) is None and bool(_FATAL.search(redact(str(error))))
+def _explained(error: Exception, location: Location) -> WsidaskError:
+    url = public_url(location)
+    if reason := _fatal_reason(error):
+        return FatalStorageError(f"{url}: {reason}")
+    cause = _root(error)
+    status, code = _response(cause)
+    if status in (404, 410) or (not status and isinstance(cause, FileNotFoundError | NotADirectoryError)):
+        return NotFoundError(f"{url} does not exist")
+    if status in (401, 403):
+        signed = is_http(url) and "?" in os.fspath(location)
+        hint = (
+            "the signed URL has expired or is wrong" if signed else "check the credentials and their rights"
+        )
+        return StorageError(f"{url}: access was denied; {hint}")
+    reason = f"the server answered {status} {code}".strip() if status else _one_line(cause, location)
+    return StorageError(f"{url}: {reason}{', even after retries' if _is_transient(error) else ''}")
+
+
+def _root(error: BaseException) -> BaseException:
+    """s3fs and fsspec wrap the real error in a built-in one, even a time-out in FileNotFoundError."""
+    wrapped = type(error).__module__ == "builtins" and error.__cause__ is not None
+    return _root(error.__cause__) if wrapped and error.__cause__ else error
+
+
+def _response(error: BaseException) -> tuple[int, str]:
+    """The HTTP status and the S3 error code behind an exception, or 0 and no code."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        code = str(response.get("Error", {}).get("Code", ""))
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), code if code.isalpha() else ""
+    status = getattr(error, "status", None) or getattr(error, "code", None)
+    return status if isinstance(status, int) and 300 <= status < 600 else 0, ""
+
+
+def _one_line(error: BaseException, location: Location) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return str(error.strerror)
+    text = str(error).replace(os.fspath(location), public_url(location))
+    return " ".join(redact(text).split())[:200] or type(error).__name__
+
+
+def _fatal_reason(error: BaseException) -> str | None:
+    cause = _root(error)
+    status, code = _response(cause)
+    if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or status == 507:
+        return _FULL
+    if isinstance(cause, RuntimeError) and "refreshed credentials are still expired" in str(cause):
+        return _EXPIRED
+    return _FATAL.get(code or type(cause).__name__)
 
 
 def _is_transient(error: BaseException) -> bool:
-    settled = (
-        WsidaskError,
-        FileNotFoundError,
-        FileExistsError,
-        PermissionError,
-        IsADirectoryError,
-        NotADirectoryError,
-    )
-    return isinstance(error, Exception) and not isinstance(error, settled) and not _is_fatal(error)
+    if isinstance(error, WsidaskError) or _fatal_reason(error):
+        return False
+    cause = _root(error)
+    status, code = _response(cause)
+    if status:
+        return status in (408, 429) or (status >= 500 and status != 501) or code in _TRANSIENT_CODES
+    classes = {kind.__name__ for kind in type(cause).__mro__}
+    if classes & _CERTIFICATE_CLASSES:
+        return False
+    return bool(classes & _TRANSIENT_CLASSES) or getattr(cause, "errno", None) in _TRANSIENT_ERRNOS

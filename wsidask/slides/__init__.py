@@ -1,0 +1,21 @@
+"""From a URL to tissue tiles: discovery, readers, resolution, byte ranges and the tissue mask."""
+
+from wsidask.slides.discovery import SLIDE_SUFFIXES, discover, stat
+from wsidask.slides.files import SlideFile
+from wsidask.slides.formats import image_slide, open_slide
+from wsidask.slides.ranges import digest
+from wsidask.slides.slide import Slide
+from wsidask.slides.tiling import Estimate, Tiling
+
+__all__ = [
+    "SLIDE_SUFFIXES",
+    "Estimate",
+    "Slide",
+    "SlideFile",
+    "Tiling",
+    "digest",
+    "discover",
+    "image_slide",
+    "open_slide",
+    "stat",
+]

@@ -1,0 +1,131 @@
+"""What is known of a slide's files without opening them."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from stat import S_ISREG
+from typing import Any
+
+import xxhash
+
+from wsidask.errors import FatalStorageError, NotFoundError, StorageError
+from wsidask.storage import StorageOptions, is_http, locate, public_url, retrying
+
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "modify", "created")
+
+
+@dataclass(frozen=True, slots=True)
+class SlideFile:
+    url: str
+    """The public form of the address, which may be stored and shown."""
+    address: str = field(repr=False)
+    size: int
+    stamp: str
+    """Changes when any file of the slide does. It is empty if the file could not be reached."""
+    members: tuple["SlideFile", ...] = field(default=(), repr=False)
+    """Every file of a slide that has several. `size` is then their sum."""
+
+    @classmethod
+    def at(cls, address: str, size: int, version: object) -> "SlideFile":
+        url = address if address.startswith("/") else public_url(address)
+        return cls(url, address, size, f"{size}-{version}")
+
+    @classmethod
+    def unreachable(cls, address: str) -> "SlideFile":
+        return cls(public_url(address), address, 0, "")
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.url)
+
+    def standing_for(self, members: Sequence["SlideFile"]) -> "SlideFile":
+        """The slide that is named by this file and made of these."""
+        ordered = tuple(sorted(members, key=lambda member: member.url))
+        stamp = xxhash.xxh3_64_hexdigest(" ".join(member.stamp for member in ordered).encode())
+        size = sum(member.size for member in ordered)
+        return replace(self, size=size, stamp=f"{size}-{stamp}", members=ordered)
+
+
+def suffix_of(url: str) -> str:
+    return posixpath.splitext(url)[1].lower()
+
+
+def stat_file(address: str, options: StorageOptions | None) -> SlideFile | None:
+    """The file at an absolute address, or None if that is a folder."""
+    if "://" not in address:
+        status = retrying(lambda: os.stat(address), address)
+        return SlideFile.at(address, status.st_size, status.st_mtime_ns) if S_ISREG(status.st_mode) else None
+    if is_http(address):
+        from wsidask.slides.http import size_and_version
+
+        return SlideFile.at(address, *size_and_version(address, options))
+    fs, path = locate(address, options)
+    try:
+        info = retrying(lambda: fs.info(path), address)
+    except FatalStorageError:
+        raise
+    except StorageError as error:
+        if "retries" not in str(error):
+            # S3 says why it refuses, expired credentials for one, only in the body of an answer to a GET.
+            retrying(lambda: fs.cat_file(path, start=0, end=1), address)
+        raise
+    return None if info["type"] == "directory" else _from_info(address, info)
+
+
+def list_files(folder: str, options: StorageOptions | None, depth: int | None = None) -> list[SlideFile]:
+    """The files under a folder, down to a depth at which 1 is the folder's own. None if it is missing."""
+    try:
+        if "://" not in folder:
+            return retrying(lambda: list(_walk(folder, depth, frozenset())), folder)
+        fs, path = locate(folder, options)
+        if is_http(folder):
+            raise NotFoundError
+        found = retrying(lambda: fs.find(path, maxdepth=depth, detail=True), folder)
+    except NotFoundError:
+        return []
+    inside, prefix = path.strip("/"), folder.rstrip("/")
+    if "::" in folder:
+        return [_from_info(_chained(folder, name), info) for name, info in found.items()]
+    return [
+        _from_info(f"{prefix}/{name.lstrip('/').removeprefix(inside).lstrip('/')}", info)
+        for name, info in found.items()
+        if info["type"] != "directory" and name.strip("/") != inside
+    ]
+
+
+def _chained(folder: str, name: str) -> str:
+    """The address of a file in an archive, such as zip://a.svs::s3://bucket/slides.zip."""
+    return f"{folder.partition('://')[0]}://{name}::{folder.partition('::')[2]}"
+
+
+def _from_info(address: str, info: Mapping[str, Any]) -> SlideFile:
+    version = next((info[key] for key in (*_VERSION_KEYS, "CRC") if info.get(key)), "")
+    return SlideFile.at(address, info["size"], str(version).strip('"'))
+
+
+def _walk(folder: str, depth: int | None, above: frozenset[str]) -> Iterator[SlideFile]:
+    """Follows links, as archives are often farms of them, but not in circles."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    with os.scandir(folder) as entries:
+        listed = list(entries)
+    for entry in listed:
+        try:
+            if entry.is_dir():
+                if depth != 1 and not is_litter(entry.name):
+                    yield from _walk(entry.path, depth and depth - 1, above | {real})
+            elif S_ISREG((status := entry.stat()).st_mode):
+                yield SlideFile.at(entry.path, status.st_size, status.st_mtime_ns)
+        except OSError as error:
+            if entry.is_symlink() or isinstance(error, FileNotFoundError):
+                yield SlideFile.unreachable(entry.path)
+            else:
+                raise StorageError(f"{entry.path} cannot be listed: {error.strerror}") from None
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and file servers leave about."""
+    system = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "#recycle", "lost+found", "System Volume Information")
+    return name.startswith((".", "~$")) or name in system

@@ -1,0 +1,77 @@
+"""Opening a slide with the reader that its content calls for."""
+
+from contextlib import ExitStack, closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.errors import InputError, SlideError, SlideSetupError, WsidaskError
+from wsidask.slides.discovery import OPENSLIDE_SUFFIXES, stat
+from wsidask.slides.files import SlideFile
+from wsidask.slides.level import MemoryLevel
+from wsidask.slides.picture import open_bitmap, open_jpeg, open_png
+from wsidask.slides.pixels import to_rgb
+from wsidask.slides.quiet import quietly
+from wsidask.slides.ranges import Source
+from wsidask.slides.slide import Slide
+from wsidask.slides.stitched import open_stitched
+from wsidask.slides.tiff import OverlappingTiles, open_tiff
+from wsidask.storage import Location, StorageOptions
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def open_slide(file: SlideFile | Location, options: StorageOptions | None = None) -> Slide:
+    """Read a slide's headers, and nothing else yet. Use the result in a `with` block."""
+    if not isinstance(file, SlideFile):
+        file = stat(file, options)
+    elif not file.stamp:
+        file = stat(file.address, options)
+    with ExitStack() as resources, quietly():
+        try:
+            slide = _open(file, options, resources)
+        except (WsidaskError, MemoryError):
+            raise
+        except Exception:
+            raise SlideError("the file's header is damaged or cut short") from None
+        slide.size_bytes, slide.close = file.size, resources.pop_all().close
+    return slide
+
+
+def image_slide(rgb: NDArray[np.uint8]) -> Slide:
+    """An array of height x width x 3 bytes as a slide. A fourth channel is taken for alpha."""
+    if rgb.ndim != 3 or rgb.shape[2] not in (3, 4) or rgb.dtype != np.uint8 or not rgb.size:
+        raise InputError(f"an image must be height x width x 3 of uint8, not {rgb.shape} of {rgb.dtype}")
+    level = MemoryLevel(rgb.shape[1], rgb.shape[0], lambda: to_rgb(np.ascontiguousarray(rgb)))
+    return Slide("array", [level], None, rgb.nbytes)
+
+
+def _open(file: SlideFile, options: StorageOptions | None, resources: ExitStack) -> Slide:
+    def source_of(member: SlideFile) -> Source:
+        return resources.enter_context(closing(Source(member, options)))
+
+    if file.suffix in OPENSLIDE_SUFFIXES:
+        return open_stitched(file, OPENSLIDE_SUFFIXES[file.suffix], resources)
+    sources = [source_of(member) for member in file.members or [file]]
+    source = max(sources, key=lambda source: source.size)
+    head = source.head
+    if head[128:132] == b"DICM":  # Before TIFF: a file may be both.
+        try:
+            from wsidask.slides.dicom import open_dicom
+        except ImportError:
+            raise SlideSetupError("DICOM needs an extra: pip install 'wsidask[dicom]'") from None
+        return open_dicom(sources)
+    if head.startswith(_TIFF):
+        try:
+            return open_tiff(source, file.suffix)
+        except OverlappingTiles as vendor:
+            return open_stitched(file, str(vendor), resources)
+    if head.startswith(b"\x89PNG"):
+        return open_png(source, head)
+    if head.startswith(b"\xff\xd8\xff"):
+        return open_jpeg(source)
+    if head[8:12] == b"WEBP" or (head.startswith(b"BM") and file.suffix == ".bmp"):
+        return open_bitmap(source)
+    if file.suffix == ".isyntax":
+        raise SlideError("Philips iSyntax is not supported; export the slide as TIFF or DICOM")
+    raise SlideError("not a slide: the content is of no known image format" if head else "the file is empty")

@@ -1,0 +1,207 @@
+"""Positional reads of one file, and the merging and prefetching of many."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from wsidask.errors import StorageError, WsidaskError
+from wsidask.slides.files import SlideFile, stat_file
+from wsidask.storage import StorageOptions, is_http, locate, retrying
+
+SMALL_FILE_BYTES = 256 << 10
+HEADER_BLOCK_BYTES = 16 << 10
+MAX_REQUEST_BYTES = 16 << 20
+PREFETCH_BYTES = 48 << 20
+PARALLEL_REQUESTS = 12
+GAP_SHARE = 0.22
+"""How much may be read and thrown away to save requests, as a share of what is wanted."""
+FEW_REQUESTS = 32
+
+
+class Source:
+    """One file, read by position from any thread. A small one is fetched whole, once."""
+
+    def __init__(self, file: SlideFile, options: StorageOptions | None) -> None:
+        if not file.stamp:
+            file = stat_file(file.address, options) or file
+        self.url, self.size, self._address = file.url, file.size, file.address
+        self.is_local = "://" not in file.address
+        self._whole: bytes | None = None
+        self._handle: io.FileIO | None = None
+        if self.is_local:
+            self._handle = self._open()
+            self.size = os.fstat(self._handle.fileno()).st_size
+        else:
+            self._fs, self._path = locate(file.address, options)
+
+    @cached_property
+    def head(self) -> bytes:
+        """The start of the file, which tells its format and holds most headers."""
+        return self.read(0, HEADER_BLOCK_BYTES)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all of the file is in memory."""
+        return self._whole is not None
+
+    def read(self, start: int, end: int) -> bytes:
+        """Bytes from `start` up to `end` or the end of the file."""
+        end = min(end, self.size)
+        if start >= end:
+            return b""
+        if self._whole is None:
+            first, last = (0, self.size) if self.size <= SMALL_FILE_BYTES else (start, end)
+            data = self._fetch(first, last)
+            if len(data) == self.size:
+                self._whole = data
+            elif len(data) == last - first:
+                return data
+            else:
+                raise StorageError(f"{self.url}: the file changed while it was being read")
+        return self._whole[start:end]
+
+    def read_ahead(self, spans: Sequence[Sequence[int]]) -> Iterator[bytes]:
+        """Each span's bytes in turn, while the later ones are being fetched."""
+        if len(spans) < 2 or self.is_whole or (self.is_local and sum(b - a for a, b in spans) < 4 << 20):
+            yield from (self.read(start, end) for start, end in spans)
+            return
+        pending: deque[Future[bytes]] = deque()
+        pending_bytes = 0
+        pool = ThreadPoolExecutor(2 if self.is_local else PARALLEL_REQUESTS)
+        try:
+            for start, end in spans:
+                pending.append(pool.submit(self.read, start, end))
+                pending_bytes += end - start
+                while pending_bytes > PREFETCH_BYTES or len(pending) > 4 * PARALLEL_REQUESTS:
+                    data = pending.popleft().result()
+                    pending_bytes -= len(data)
+                    yield data
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=self.is_local, cancel_futures=True)
+
+    def close(self) -> None:
+        if self._handle:
+            self._handle.close()
+
+    def _open(self) -> io.FileIO:
+        with suppress(OSError):  # Setting up retries costs more than a local call that succeeds.
+            return io.FileIO(self._address)
+        return retrying(lambda: io.FileIO(self._address), self._address)
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        if handle := self._handle:
+            with suppress(OSError):
+                return os.pread(handle.fileno(), end - start, start)
+            return retrying(lambda: os.pread(handle.fileno(), end - start, start), self._address)
+        if is_http(self._address):
+            from wsidask.slides.http import read_range
+
+            return retrying(lambda: read_range(self._fs, self._path, start, end), self._address)
+        return bytes(retrying(lambda: self._fs.cat_file(self._path, start=start, end=end), self._address))
+
+
+class HeaderStream(io.RawIOBase):
+    """A source as a file object for header parsers, read in blocks that grow while reading runs forward.
+
+    Parsers catch broadly, so leaving the `with` block raises any storage error that passed through them.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+        self._blocks: deque[tuple[int, bytes]] = deque([(0, source.head)], maxlen=16)
+        self._failure: WsidaskError | None = None
+        self.overrun = False
+        """Whether anything was looked for past the end of the file."""
+
+    def __exit__(self, *_: Any) -> None:
+        self._blocks.clear()
+        if self._failure:
+            raise self._failure
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = int(offset) + (0, self._position, self._source.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        end = self._source.size if size is None or size < 0 else start + int(size)
+        if end > self._source.size:
+            self.overrun, end = True, max(start, self._source.size)
+        self._position = end
+        for first, block in self._blocks:
+            if first <= start and end <= first + len(block):
+                return block[start - first : end - first]
+        if self._failure:
+            raise self._failure
+        first, ahead = max(0, start - HEADER_BLOCK_BYTES // 4), HEADER_BLOCK_BYTES
+        if self._blocks and not self._source.is_local:
+            previous, block = self._blocks[0]
+            if previous <= start < previous + len(block) + 4 * HEADER_BLOCK_BYTES:
+                ahead = min(2 * len(block), 4 << 20) if end - start < 64 else ahead
+        try:
+            block = self._source.read(first, end + ahead)
+        except WsidaskError as error:
+            self._failure = error
+            raise
+        self._blocks.appendleft((first, block))
+        return block[start - first : end - first]
+
+
+def merge_ranges(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Number the request that fetches each of these ranges, which are sorted by start.
+
+    The narrowest gaps are bridged first, until the requests are few or the waste reaches its share.
+    """
+    wanted = int((ends - starts).sum())
+    gaps = np.maximum(starts[1:] - np.maximum.accumulate(ends)[:-1], 0)
+    narrowest = np.argsort(gaps, kind="stable")
+    affordable = np.cumsum(gaps[narrowest]) <= GAP_SHARE * wanted
+    useful = (np.arange(len(gaps)) <= len(gaps) - FEW_REQUESTS) | (gaps[narrowest] <= HEADER_BLOCK_BYTES)
+    begins = np.ones(len(starts), bool)
+    begins[1:][narrowest[affordable & useful]] = False
+    # Long runs are cut so that decoding starts early and several connections share the work.
+    longest = min(max(wanted // 16, 1 << 20), MAX_REQUEST_BYTES)
+    piece = (starts - starts[begins][np.cumsum(begins) - 1]) // longest
+    begins[1:] |= piece[1:] != piece[:-1]
+    return np.cumsum(begins) - 1
+
+
+def digest(file: SlideFile, options: StorageOptions | None = None) -> str:
+    """A fingerprint of a slide's content, from its size and five windows spread over its largest file."""
+    source = Source(max(file.members or [file], key=lambda member: member.size), options)
+    try:
+        window = 32 << 10
+        starts = [(source.size - window) * quarter // 4 for quarter in range(5)]
+        spans = [(0, source.size)] if source.size <= 1 << 20 else [(at, at + window) for at in starts]
+        fingerprint = xxhash.xxh3_128(b"%d" % (file.size if file.members else source.size))
+        for data in source.read_ahead(spans):
+            fingerprint.update(data)
+        return fingerprint.hexdigest()
+    finally:
+        source.close()

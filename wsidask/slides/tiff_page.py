@@ -1,0 +1,142 @@
+"""A TIFF page as a level: where its chunks lie and how to decode them."""
+
+import struct
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from wsidask.errors import SlideError
+from wsidask.slides.chunks import ChunkedLevel, Decoder, Layout
+from wsidask.slides.codecs import NOT_RGB, decode_jpeg, decode_jpeg2000, jpeg_prefix
+from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb
+from wsidask.slides.ranges import Source
+
+_RGB, _YCBCR = 2, 6
+_UNCOMPRESSED, _JPEG, _APERIO_YCBCR = 1, 7, 33003
+_JPEG2000 = {_APERIO_YCBCR, 33004, 33005, 34712}
+_SELF_CONVERTING = {6, _JPEG, 34892, *_JPEG2000}
+_RAW_STRIP_ROWS = 64
+_NDPI_CHUNK_ROWS = 128
+
+
+def page_level(page: Any, source: Source, is_aperio: bool = False) -> ChunkedLevel:
+    _check(page)
+    width, height = page.imagewidth, page.imagelength
+    if page.jpegheader:
+        layout, decode = _restart_intervals(page)
+    elif page.compression == _UNCOMPRESSED and not page.is_tiled and page.is_final:
+        layout, decode = _raw_rows(page)
+    else:
+        layout, decode = _layout(page), _decoder(page, is_aperio)
+    return ChunkedLevel(width, height, source, layout, decode)
+
+
+def _check(page: Any) -> None:
+    if page.samplesperpixel < 3 or page.photometric not in (_RGB, _YCBCR):
+        raise SlideError(
+            NOT_RGB.format(f"{page.bitspersample}-bit channels that are not red, green and blue")
+        )
+    if page.dtype is None or page.dtype.kind != "u" or page.dtype.itemsize > 2 or page.imagedepth > 1:
+        raise SlideError(NOT_RGB.format("samples that are not 8-bit or 16-bit whole numbers in one plane"))
+    if page.compression != _JPEG and page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise SlideError(f"TIFF compression {int(page.compression)} is not supported")
+    if page.compression not in _SELF_CONVERTING and page.photometric == _YCBCR and page.is_subsampled:
+        raise SlideError("subsampled YCbCr is supported only with JPEG or JPEG 2000 compression")
+
+
+def _layout(page: Any) -> Layout:
+    width, height = page.imagewidth, page.imagelength
+    chunk = (page.tilewidth, page.tilelength) if page.is_tiled else (width, min(page.rowsperstrip, height))
+    shape = (
+        page.samplesperpixel if page.planarconfig == 2 else 1,
+        -(-height // chunk[1]),
+        -(-width // chunk[0]),
+    )
+    offsets, counts = (
+        np.array(values, np.int64)[: shape[0] * shape[1] * shape[2]].reshape(shape).transpose(1, 2, 0).copy()
+        for values in (page.dataoffsets, page.databytecounts)
+    )
+    counts[offsets == 0] = 0
+    return Layout(*chunk, offsets, counts)
+
+
+def _alpha(page: Any) -> str | None:
+    return {1: "premultiplied", 2: "straight"}.get(page.extrasamples[0]) if page.extrasamples else None
+
+
+def _decoder(page: Any, is_aperio: bool) -> Decoder:
+    max_pixels = 4 * (page.tilewidth * page.tilelength or page.imagewidth * page.imagelength)
+    plain = page.planarconfig == 1 and page.samplesperpixel == 3
+    if page.compression == _JPEG and plain and page.bitspersample == 8:
+        prefix = jpeg_prefix(page.jpegtables, page.photometric == _RGB)
+        return lambda parts, _, shrink: decode_jpeg(prefix + parts[0][2:], shrink, max_pixels)
+    if page.compression in _JPEG2000 and plain and page.bitspersample == 8:
+        # Bio-Formats writes RGB under the number that means YCbCr in Aperio's files.
+        is_ycbcr = (is_aperio and page.compression == _APERIO_YCBCR) or page.photometric == _YCBCR
+        return lambda parts, _, shrink: decode_jpeg2000(bytes(parts[0]), shrink, max_pixels, is_ycbcr)
+    decode_segment, tables, bits, alpha = page.decode, page.jpegtables, page.bitspersample, _alpha(page)
+    per_plane = len(page.dataoffsets) // (page.samplesperpixel if page.planarconfig == 2 else 1)
+    is_ycbcr = page.photometric == _YCBCR and (
+        page.compression not in _SELF_CONVERTING or page.planarconfig == 2
+    )
+
+    def decode(parts: list[memoryview], index: int, shrink: int) -> Pixels:
+        planes = [
+            decode_segment(bytes(part), index + plane * per_plane, jpegtables=tables)[0][0]
+            for plane, part in enumerate(parts)
+        ]
+        pixels = to_rgb(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), bits, alpha)
+        return shrunk(from_ycbcr(pixels) if is_ycbcr else pixels, shrink)
+
+    return decode
+
+
+def _raw_rows(page: Any) -> tuple[Layout, Decoder]:
+    """Uncompressed rows can be cut anywhere, even if the file calls them one strip."""
+    width, height, bits, alpha = page.imagewidth, page.imagelength, page.bitspersample, _alpha(page)
+    planes = page.samplesperpixel if page.planarconfig == 2 else 1
+    samples = page.samplesperpixel // planes
+    dtype = page.dtype.newbyteorder(page.parent.byteorder)
+    row_bytes = width * samples * dtype.itemsize
+    tops = np.arange(0, height, _RAW_STRIP_ROWS)[:, None, None]
+    offsets = page.dataoffsets[0] + (tops + np.arange(planes) * height) * row_bytes
+    counts = np.minimum(height - tops, _RAW_STRIP_ROWS).repeat(planes, axis=2) * row_bytes
+    is_ycbcr = page.photometric == _YCBCR
+
+    def decode(parts: list[memoryview], _: int, shrink: int) -> Pixels:
+        rows = np.concatenate(
+            [np.frombuffer(part, dtype).reshape(-1, width, samples) for part in parts], axis=2
+        )
+        pixels = to_rgb(rows, bits, alpha)
+        return shrunk(from_ycbcr(pixels) if is_ycbcr else pixels, shrink)
+
+    return Layout(width, _RAW_STRIP_ROWS, offsets, counts), decode
+
+
+def _restart_intervals(page: Any) -> tuple[Layout, Decoder]:
+    """An NDPI level is one JPEG whose restart intervals decode apart. A chunk is a stack of them."""
+    header, width, height = page.jpegheader, page.tilewidth, page.tilelength
+    rows, columns, stack = (
+        -(-page.imagelength // height),
+        -(-page.imagewidth // width),
+        _NDPI_CHUNK_ROWS // height,
+    )
+    offsets, counts = (
+        np.pad(np.array(values, np.int64).reshape(rows, columns), ((0, -rows % stack), (0, 0)))
+        .reshape(-1, stack, columns)
+        .transpose(0, 2, 1)
+        .copy()
+        for values in (page.dataoffsets, page.databytecounts)
+    )
+    size_at = header.index(b"\xff\xc0\x00\x11\x08" + struct.pack(">HH", height, width)) + 5
+    restarts = [bytes([0xFF, 0xD0 + number % 8]) for number in range(stack)]
+
+    def decode(parts: list[memoryview], _: int, shrink: int) -> Pixels:
+        intervals = [part[:-2] for part in parts if len(part)]
+        stream = [header[:size_at], struct.pack(">H", height * len(intervals)), header[size_at + 2 :]]
+        for interval, restart in zip(intervals, restarts, strict=False):
+            stream += interval, restart
+        return decode_jpeg(b"".join([*stream[:-1], b"\xff\xd9"]), shrink, width * height * stack)
+
+    return Layout(width, height * stack, offsets, counts), decode
