@@ -111,7 +111,7 @@ def _draw_slide(main: str, border: str, rng: np.random.Generator) -> NDArray[np.
 
     angles = np.linspace(0, 2 * np.pi, 900, endpoint=False)
     circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    radius = (0.9 + 0.13 * _ripple(angles, rng)) / np.linalg.norm(circle, ord=3, axis=1)
+    radius = (0.89 + 0.1 * _ripple(angles, rng)) / np.linalg.norm(circle, ord=3, axis=1)
     outline = (1 + radius[:, None] * circle) * section.size / 2
     section.paint(~section.mask([outline]), 0, 0)
     return section.photograph(stain_variation=0.1)
