@@ -1,10 +1,15 @@
 """The two codecs that can decode straight to a smaller size."""
 
+import io
+import math
 import re
+import struct
 
+import imagecodecs
+import numpy as np
 import simplejpeg
 
-from wsidask.slides.pixels import Pixels, shrunk, to_rgb
+from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb
 
 MAX_DECODED_PIXELS = 200_000_000
 """The most that one compressed stream may hold, since it is decoded in one piece."""
@@ -41,8 +46,25 @@ def decode_jpeg(stream: bytes, shrink: int, max_pixels: int) -> Pixels:
 
 
 def decode_jpeg2000(stream: bytes, shrink: int, max_pixels: int, is_ycbcr: bool) -> Pixels:
-    """`is_ycbcr` says that the components are YCbCr although the codestream does not."""
-    import imagecodecs
+    """`is_ycbcr` says that the container calls the components YCbCr, which a codestream cannot record."""
+    size_at = stream.index(b"\xff\x4f\xff\x51")
+    width, height = struct.unpack_from(">II", stream, size_at + 8)
+    if height * width > max_pixels:
+        raise ValueError("the stream is larger than its tile")
+    style_at = stream.index(b"\xff\x52", size_at + 51)
+    is_transformed, wavelet_levels, _, _, _, is_reversible = stream[style_at + 8 : style_at + 14]
+    # The reversible wavelet aliases much more than a mean does, so a mean makes the last halving.
+    scaled = math.gcd(max(1, shrink >> is_reversible), 1 << wavelet_levels, width, height)
+    if scaled > 1:
+        from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
-    samples = imagecodecs.jpeg2k_decode(stream, numthreads=1)
-    return shrunk(to_rgb(samples, 8 * samples.itemsize), shrink)
+        image = Jpeg2KImageFile(io.BytesIO(stream))
+        image.reduce = scaled.bit_length() - 1  # type: ignore[method-assign]
+        image.load()
+        pixels = np.asarray(image)
+    else:
+        pixels = imagecodecs.jpeg2k_decode(stream, numthreads=1)
+    # Both decoders convert the colours by themselves if chroma is subsampled, or if a JP2 box names them.
+    is_converted = is_transformed or size_at > 0 or stream[size_at + 46 : size_at + 48] != b"\1\1"
+    pixels = to_rgb(pixels, 8 * pixels.itemsize)
+    return shrunk(from_ycbcr(pixels) if is_ycbcr and not is_converted else pixels, shrink // scaled)

@@ -86,7 +86,7 @@ def _slides_of(address: str, options: StorageOptions | None) -> list[SlideFile]:
         return _completed([file], options)
     from wsidask.tables import TABLE_SUFFIXES
 
-    if file.url.lower().endswith((".txt", *TABLE_SUFFIXES)):
+    if file.url.lower().endswith(TABLE_SUFFIXES):
         return _completed(_stat_all(_rows(address, options), options), options)
     raise InputError(f"{file.url} is not a slide, a folder or a table of slides")
 

@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Callable
 
+import imagecodecs
 import numpy as np
 
 from wsidask.errors import SlideError
@@ -18,8 +19,6 @@ _GREY = NOT_RGB.format("one grey channel")
 
 
 def open_png(source: Source, head: bytes) -> Slide:
-    import imagecodecs
-
     def decode(data: bytes) -> Pixels:
         samples = imagecodecs.png_decode(data)
         return to_rgb(samples, 8 * samples.itemsize)
