@@ -1,1 +1,64 @@
 """Search archives of whole slide images for regions like the one you marked."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from wsidask.errors import WsidaskError
+from wsidask.version import __version__
+
+if TYPE_CHECKING:
+    from wsidask.annotations import read_annotations
+    from wsidask.archive.archive import Archive, open, verify
+    from wsidask.archive.codes import index_codes
+    from wsidask.archive.hits import Hit, Hits
+    from wsidask.archive.indexing import import_features, index
+    from wsidask.archive.survey import survey
+    from wsidask.matrix import CodeMatrix
+    from wsidask.region import Region
+    from wsidask.tables import Not, Range
+
+# Each name is imported on first use, so that a command or a decoder process pays only for what it needs.
+_HOMES = {
+    "Archive": "archive.archive",
+    "CodeMatrix": "matrix",
+    "Hit": "archive.hits",
+    "Hits": "archive.hits",
+    "Not": "tables",
+    "Range": "tables",
+    "Region": "region",
+    "import_features": "archive.indexing",
+    "index": "archive.indexing",
+    "index_codes": "archive.codes",
+    "open": "archive.archive",
+    "read_annotations": "annotations",
+    "survey": "archive.survey",
+    "verify": "archive.archive",
+}
+__all__ = [
+    "Archive",
+    "CodeMatrix",
+    "Hit",
+    "Hits",
+    "Not",
+    "Range",
+    "Region",
+    "WsidaskError",
+    "__version__",
+    "import_features",
+    "index",
+    "index_codes",
+    "open",
+    "read_annotations",
+    "survey",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'wsidask' has no attribute {name!r}")
+    return getattr(import_module(f"wsidask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

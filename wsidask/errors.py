@@ -9,6 +9,10 @@ class InputError(WsidaskError, ValueError):
     """A query, table, option or other input cannot be used as given."""
 
 
+class NoTissueError(InputError):
+    """A query holds nothing to search for: it is all glass, or lies outside its slide."""
+
+
 class NotFoundError(WsidaskError, FileNotFoundError):
     """A path, a store or a slide does not exist."""
 

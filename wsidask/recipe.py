@@ -44,6 +44,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def check_mpp(mpp: float | None) -> None:
+    if mpp is not None and not 0.01 <= mpp <= 1000:
+        raise InputError(f"--mpp is in µm/px, from 0.01 to 1000, and cannot be {mpp}")
+
+
 def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: Any) -> Recipe:
     """The recipe that the options ask for, which must agree with the store's if it has one."""
     if preset is not None and preset not in PRESETS:

@@ -1,0 +1,3 @@
+from wsidask.cli import main
+
+main()

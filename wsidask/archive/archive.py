@@ -1,0 +1,316 @@
+"""The open archive."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+
+import numba
+import numpy as np
+from msgspec.structs import asdict
+from numpy.typing import NDArray
+
+from wsidask.archive import upkeep
+from wsidask.archive.hits import Batch, Hits
+from wsidask.archive.queries import Image, QueryLike, resolve
+from wsidask.archive.rows import Row, Rows, beside, renamed
+from wsidask.archive.searching import Search, SearchOptions
+from wsidask.archive.version import Version
+from wsidask.errors import InputError, NoTissueError
+from wsidask.matrix import CodeMatrix
+from wsidask.progress import log, some
+from wsidask.recipe import Recipe
+from wsidask.region import Region
+from wsidask.search import Found, Request, merge
+from wsidask.storage import Location, StorageOptions
+from wsidask.store import manifest as manifests
+from wsidask.store.catalogue import Entry
+from wsidask.store.describing import MetadataSource
+from wsidask.store.garbage import GRACE_HOURS, Collected
+from wsidask.store.manifest import OutdatedError, reading_version
+from wsidask.store.objects import Objects
+from wsidask.store.snapshot import Snapshot
+from wsidask.store.verify import find_damage
+from wsidask.store.writer import Writer
+from wsidask.tables import Where
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from pandas import DataFrame
+
+    from wsidask.archive.indexing import IndexRun
+    from wsidask.cluster.fanout import Fanout
+    from wsidask.slides import Slide
+
+T = TypeVar("T")
+SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
+_THREADS: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
+
+
+class Archive:
+    """One version of a store. It moves to the newest on `refresh`, and after its own changes.
+
+    Any number of threads may search it at once.
+    """
+
+    def __init__(
+        self,
+        store: Location,
+        *,
+        client: "Client | None" = None,
+        scheduler: str | None = None,
+        storage_options: StorageOptions | None = None,
+        store_options: StorageOptions | None = None,
+    ) -> None:
+        """`storage_options` go to fsspec for slides and tables, and for the store unless it has its own."""
+        if client is not None and scheduler is not None:
+            raise InputError("give either a client or a scheduler")
+        self._objects = store_objects(store, storage_options, store_options)
+        manifests.require(self._objects)
+        self.url = self._objects.url
+        self.last_run: IndexRun | None = None
+        """What `index` did, on the archive that it returns."""
+        self._version = Version(Snapshot(self._objects, manifests.Manifest()), storage_options)
+        self.refresh()
+        self._fanout: Fanout | None = None
+        self._owns_client = scheduler is not None
+        if client is not None or scheduler is not None:
+            from wsidask.cluster import connect, fanout
+
+            self._fanout = fanout.Fanout(client or connect.connect(str(scheduler)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Archive({self.url!r}, {len(self._version.snapshot.by_id):,} slides, version {self.version})"
+
+    def close(self) -> None:
+        """Leave the scheduler, if this archive connected to it by address."""
+        if self.client and self._owns_client:
+            self.client.close()
+
+    @property
+    def client(self) -> "Client | None":
+        return self._fanout.client if self._fanout else None
+
+    @property
+    def version(self) -> int:
+        return self._version.snapshot.manifest.version
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._version.recipe
+
+    def refresh(self) -> Self:
+        """Move to the newest version. Only what changed is read."""
+        old = self._version.snapshot
+        while (manifest := manifests.latest(self._objects, old.manifest)) != old.manifest:
+            with suppress(OutdatedError), reading_version(self._objects, manifest.version):
+                self._version = Version(old.successor(manifest), self._version.slide_options)
+                break
+        return self
+
+    def load(self) -> Self:
+        """Verify every segment and bring it into memory, here or on the workers, ahead of the first query."""
+        if fanout := self._fanout:
+            self._read(lambda source: fanout.search(source.snapshot, None, source.snapshot.tiles > 0))
+        else:
+            self._read(lambda source: source.snapshot.load(source.snapshot.manifest.segments, _THREADS))
+        return self
+
+    def search(
+        self,
+        query: QueryLike | None = None,
+        *,
+        image: Image | None = None,
+        slide: Location | None = None,
+        box: Sequence[float] | None = None,
+        mpp: float | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> Hits:
+        """The regions most like a `Region`, an image file, an RGB array or a `CodeMatrix`.
+
+        `image`, or `slide` with or without `box`, name the query as the command line does.
+        `mpp` is the resolution of a query that states none.
+        """
+        if box is not None and (slide is None or len(box) != 4):
+            raise InputError("a box is x, y, width and height, and needs a slide")
+        region = None if slide is None else Region(slide, *(() if box is None else box))  # type: ignore[arg-type]
+        if len(given := [form for form in (query, image, region) if form is not None]) != 1:
+            raise InputError("give one query: a region, an image, a slide or a code matrix")
+        search = Search(**options)
+        return self._read(
+            lambda source: search.run(
+                source, resolve(source, given[0], mpp), partial(self._find, source.snapshot)
+            )
+        )
+
+    def search_many(
+        self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]
+    ) -> Batch:
+        return Batch(self.search(query, mpp=mpp, **options) for query in queries)
+
+    def search_annotations(
+        self,
+        slide: Location,
+        annotation: Location,
+        *,
+        mpp: float | None = None,
+        **options: Unpack[SearchOptions],
+    ) -> Batch:
+        """One query for each region in a QuPath, ASAP or ImageScope file, except those off the tissue."""
+        from wsidask.annotations import read_annotations
+
+        batch, skipped = Batch(), []
+        for marked in read_annotations(annotation, self._version.slide_options):
+            try:
+                batch.append(
+                    self.search(Region(slide, polygon=marked.shape, name=marked.name), mpp=mpp, **options)
+                )
+            except NoTissueError as error:
+                skipped.append(f"{marked.name}: {error}")
+        if not batch:
+            raise NoTissueError(
+                f"no annotation can be searched for: {skipped[0] if skipped else 'there is none'}"
+            )
+        for reason in skipped:
+            log.warning("skipped %s", reason)
+        return batch
+
+    def entry(self, slide: Location) -> Entry:
+        """What the catalogue holds on a slide, given by id or URL."""
+        return self._version.entry(slide)
+
+    def codes(self, slide: Location) -> CodeMatrix:
+        return self._read(lambda source: source.snapshot.matrix(source.entry(slide)))
+
+    def open_slide(self, slide: Location) -> "Slide":
+        """An indexed slide's file, to read pixels from."""
+        return self._version.open_slide(self.entry(slide))
+
+    def slides(self, where: Where | None = None) -> Rows[Row]:
+        """Every slide with its state and metadata, or those that pass a filter."""
+        source = self._version
+        entries, names = source.snapshot.entries, beside(SLIDE_COLUMNS, source.columns)
+        chosen = compress(entries, source.filters.select(where)) if where else entries
+        rows = (Row({c: getattr(e, c) for c in SLIDE_COLUMNS} | renamed(e.metadata, names)) for e in chosen)
+        return Rows(rows, [*SLIDE_COLUMNS, *names.values()])
+
+    def status(self) -> dict[str, Any]:
+        snapshot = self._version.snapshot
+        manifest, states = snapshot.manifest, Counter(entry.state for entry in snapshot.entries)
+        return {
+            "url": self.url,
+            "format": manifests.FORMAT,
+            "version": manifest.version,
+            "slides": len(snapshot.entries),
+            **{state: states[state] for state in ("indexed", "partial", "empty", "failed")},
+            "patients": len(snapshot.patient_numbers),
+            "tiles": int(snapshot.tiles.sum()),
+            "segments": len(manifest.segments),
+            "bytes": sum(ref.nbytes for ref in manifest.segments),
+            **(asdict(manifest.recipe) if manifest.recipe else {}),
+            "fitted_on": manifest.fit.slides if manifest.fit else None,
+            "provisional": bool(manifest.fit and manifest.fit.provisional),
+            "keep_features": manifest.keep_features,
+            "columns": self._version.columns,
+        }
+
+    def metadata(
+        self,
+        table: "Location | DataFrame",
+        *,
+        key_column: str | None = None,
+        patient_column: str | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> list[str]:
+        """Amend metadata from a table, with no slide read. Returns the ids of the slides that changed."""
+        source = MetadataSource(table, self._version.slide_options, key_column, patient_column, columns)
+        return self._write(lambda writer: upkeep.amend(writer, source))
+
+    def remove(self, *slides: Location | Iterable[Location], patient: str | Iterable[str] = ()) -> list[str]:
+        """Hide slides, or all of a patient's, at once and from later runs. `compact` then purges them."""
+        self.refresh()
+        named = [self.entry(name).slide_id for group in slides for name in listed(group)]
+        return self._write(
+            lambda writer: upkeep.remove(writer, named, [str(name) for name in listed(patient)])
+        )
+
+    def compact(
+        self, *, now: bool = False, grace_hours: float = GRACE_HOURS, workers: int | None = None
+    ) -> Collected:
+        """Even out the shards, and delete what has been unused for the grace period; with `now`, at once."""
+        collected = self._write(
+            lambda writer: upkeep.compact(writer, 0 if now else grace_hours, self.client, workers)
+        )
+        if self._fanout and (silent := self._fanout.forget(self._version.snapshot)):
+            log.warning(
+                "these workers did not answer, and will clear their caches when next used: %s", some(silent)
+            )
+        return collected
+
+    def refit(
+        self,
+        *,
+        workers: int | None = None,
+        label_column: str | None = None,
+        annotations: Location | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Fit the hash again on all slides and publish the new codes at once."""
+        options = self._version.slide_options
+        self._write(
+            lambda w: upkeep.refit(w, self.client, workers, label_column, annotations, options, progress)
+        )
+        return self
+
+    def verify(self) -> list[str]:
+        """One line for each missing or altered object. An empty list means a sound store."""
+        return find_damage(self._objects)
+
+    def _find(self, snapshot: Snapshot, request: Request, eligible: NDArray[np.bool_]) -> Found:
+        if self._fanout and snapshot.manifest.segments:
+            return merge(self._fanout.search(snapshot, request, eligible), request, snapshot.patients)
+        return snapshot.search(snapshot.manifest.segments, request, eligible, _THREADS)
+
+    def _read(self, read: Callable[[Version], T]) -> T:
+        """Read the pinned version, or the newest if the pinned one has been collected."""
+        while True:
+            source = self._version
+            with suppress(OutdatedError), reading_version(self._objects, source.snapshot.manifest.version):
+                return read(source)
+            self.refresh()
+
+    def _write(self, write: Callable[[Writer], T]) -> T:
+        try:
+            return write(Writer(self._objects, self._version.snapshot.pages.through(self._objects)))
+        finally:
+            self.refresh()
+
+
+open = Archive
+
+
+def verify(
+    store: Location,
+    *,
+    storage_options: StorageOptions | None = None,
+    store_options: StorageOptions | None = None,
+) -> list[str]:
+    """As `Archive.verify`, for a store that may be too damaged to open."""
+    return find_damage(store_objects(store, storage_options, store_options))
+
+
+def store_objects(store: Location, shared: StorageOptions | None, own: StorageOptions | None) -> Objects:
+    return Objects(store, shared if own is None else own)
+
+
+def listed(one_or_many: Location | Iterable[Location]) -> list[Location]:
+    return [one_or_many] if isinstance(one_or_many, str | PathLike) else list(one_or_many)

@@ -1,0 +1,238 @@
+"""Building an archive from slides, or from features that were made elsewhere."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from wsidask.archive.archive import Archive, listed, store_objects
+from wsidask.cluster.importing import Importing, discover_features
+from wsidask.cluster.planning import Intake, Plan, plan
+from wsidask.cluster.reading import Reading
+from wsidask.encoding import Model
+from wsidask.errors import InputError
+from wsidask.labels import Labels
+from wsidask.progress import log, some
+from wsidask.recipe import Recipe, check_mpp, choose_recipe
+from wsidask.slides import SlideFile, discover
+from wsidask.storage import Location, StorageOptions, public_url
+from wsidask.store.catalogue import Entry
+from wsidask.store.describing import MetadataSource
+from wsidask.store.garbage import collect
+from wsidask.store.manifest import OutdatedError
+from wsidask.store.models import read_model
+from wsidask.store.writer import Change, Writer
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from pandas import DataFrame
+
+_MOST_RESTARTS = 20
+
+
+class IndexOptions(TypedDict, total=False):
+    metadata: "Location | DataFrame | None"
+    key_column: str | None
+    patient_column: str | None
+    columns: Sequence[str] | None
+    mpp: float | None
+    mask: str | None
+    tile_px: int | None
+    tile_mpp: float | None
+    encoder: str | None
+    hasher: str | None
+    bits: int | None
+    preset: str | None
+    label_column: str | None
+    annotations: Location | None
+    keep_features: bool
+    restore: bool
+    workers: int | None
+    scheduler: str | None
+    client: "Client | None"
+    storage_options: StorageOptions | None
+    store_options: StorageOptions | None
+    progress: bool
+
+
+@dataclass
+class IndexRun:
+    """What one run did, by slide id."""
+
+    indexed: list[str] = field(default_factory=list)
+    """Read in this run, and now indexed, partial or empty."""
+    tiles: int = 0
+    unchanged: int = 0
+    relinked: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """With the reason. It includes slides that failed for good in an earlier run."""
+    vanished: list[str] = field(default_factory=list)
+    withheld: int = 0
+    """Files that were passed over because their slides were removed."""
+    unmatched_rows: list[str] = field(default_factory=list)
+    unmatched_slides: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        others = {
+            "unchanged": self.unchanged,
+            "relinked": len(self.relinked),
+            "failed": len(self.failed),
+            "vanished": len(self.vanished),
+            "kept out as removed": self.withheld,
+        }
+        rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
+        return f"{len(self.indexed):,} slides indexed ({self.tiles:,} tissue tiles){rest}"
+
+
+def index(
+    sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
+) -> Archive:
+    """Index the slides in files, folders, globs or tables of URLs. Only what the store lacks is read."""
+    return _Run(store, options).take_in(listed(sources), discover, Reading)
+
+
+def import_features(
+    sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
+) -> Archive:
+    """Index the HDF5 feature files of CLAM or TRIDENT, with no pixel read.
+
+    Image queries work only if `encoder`, `tile_px` and `tile_mpp` say how the features were made.
+    """
+    run = _Run(store, options)
+    if run.writer.manifest.recipe is None:
+        if options.get("encoder") not in (None, "imported") and not options.get("tile_mpp"):
+            raise InputError("with --encoder, say at what resolution the features were made with --tile-mpp")
+        options["encoder"] = options.get("encoder") or "imported"
+    return run.take_in(listed(sources), discover_features, Importing)
+
+
+class _Run:
+    def __init__(self, store: Location, options: IndexOptions) -> None:
+        if unknown := options.keys() - IndexOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        check_mpp(options.get("mpp"))
+        self.options, self.storage = options, options.get("storage_options")
+        self.writer = Writer(store_objects(store, self.storage, options.get("store_options")))
+        self.outcomes: dict[str, Entry] = {}
+        self.run = IndexRun()
+
+    def take_in(
+        self,
+        sources: Sequence[Location],
+        find: Callable[[Sequence[Location], StorageOptions | None], list[SlideFile]],
+        reading: type[Reading],
+    ) -> Archive:
+        get, writer = self.options.get, self.writer
+        self._model()
+        if not sources:
+            raise InputError("name at least one slide, folder, glob or table to index")
+        table = MetadataSource(
+            get("metadata"), self.storage, get("key_column"), get("patient_column"), get("columns")
+        )
+        urls = [public_url(source) for source in sources]
+        intake = Intake(
+            urls, find(sources, self.storage), self.storage, table, get("mpp"), bool(get("restore")), reading
+        )
+        before = writer.manifest
+        for restarts in range(_MOST_RESTARTS + 1):
+            try:
+                planned = plan(writer, intake)
+                self._carry_out(planned)
+                break
+            except OutdatedError as error:
+                if restarts == _MOST_RESTARTS:
+                    raise
+                log.info("starting over with what is left: %s", error)
+                writer.refresh()
+        if writer.manifest != before:
+            collect(writer)
+        archive = Archive(
+            writer.objects.address,
+            client=get("client"),
+            scheduler=get("scheduler"),
+            storage_options=self.storage,
+            store_options=writer.objects.options,
+        )
+        archive.last_run = self._report(planned)
+        return archive
+
+    def _model(self) -> Model:
+        manifest, get = self.writer.manifest, self.options.get
+        if manifest.recipe and not manifest.fit:
+            raise InputError(f"{self.writer.objects.url} holds bare codes; index slides into another store")
+        asked = {name: get(name) for name in Recipe.__struct_fields__}
+        recipe = choose_recipe(manifest.recipe, get("preset"), **asked)
+        return read_model(self.writer.objects, manifest) if manifest.fit else Model.create(recipe)
+
+    def _carry_out(self, planned: Plan) -> None:
+        get, writer = self.options.get, self.writer
+        if not planned.jobs:
+            self._amend(planned)
+            return
+        from wsidask.cluster.connect import cluster
+        from wsidask.cluster.ingest import ingest
+        from wsidask.cluster.refitting import Fitter
+        from wsidask.cluster.tasks import Tasks
+
+        model, keep = self._model(), bool(get("keep_features")) or writer.manifest.keep_features
+        entries = [
+            *map(planned.descriptions.apply, writer.entries.values()),
+            *(job.entry for job in planned.jobs),
+        ]
+        labels = Labels.gather(
+            {e.slide_id: e.metadata for e in entries}, get("label_column"), get("annotations"), self.storage
+        )
+        with cluster(get("client"), get("scheduler"), get("workers")) as client, Tasks(client) as tasks:
+            self._amend(planned)
+            fitter = Fitter(writer, tasks, labels, self.storage, keep, get("progress", True))
+            for entry in ingest(fitter.prepare(model, planned.jobs), planned.jobs, planned.descriptions):
+                self.outcomes[entry.url] = entry
+
+    def _amend(self, planned: Plan) -> None:
+        """Commit all that needs no slide read: moves, metadata and restorations."""
+        writer = self.writer
+
+        def amend() -> Change:
+            put = planned.descriptions.amended(writer)
+            for old, file in planned.moves:
+                current = put.get(old.slide_id) or writer.entries.get(old.slide_id)
+                if current and current.url == old.url and file.url not in writer.urls:
+                    put[old.slide_id] = replace(current, url=file.url, stamp=file.stamp)
+            keep = (
+                self.options.get("keep_features")
+                and writer.manifest.fit
+                and not writer.manifest.keep_features
+            )
+            return Change(
+                put=list(put.values()),
+                removals=writer.removals.without(planned.restored) if planned.restored else None,
+                fields={"keep_features": True} if keep else {},
+            )
+
+        writer.commit(amend)
+        self.run.relinked += [move.entry.slide_id for move in planned.moves]
+
+    def _report(self, planned: Plan) -> IndexRun:
+        run, matches = self.run, planned.descriptions.matches
+        standing = [entry for entry in planned.unchanged if entry.url not in self.outcomes]
+        for entry in self.outcomes.values():
+            if entry.state != "failed":
+                run.indexed.append(self.writer.urls.get(entry.url, entry.slide_id))
+                run.tiles += entry.tiles
+        run.failed = {
+            e.slide_id: e.reason for e in (*self.outcomes.values(), *standing) if e.state == "failed"
+        }
+        run.unchanged = sum(entry.state != "failed" for entry in standing) - len(
+            {*run.relinked} - {*run.indexed}
+        )
+        run.vanished, run.withheld = planned.vanished, planned.withheld
+        if matches:
+            run.unmatched_rows, run.unmatched_slides = matches.unmatched_rows, matches.unmatched_slides
+        planned.descriptions.report()
+        for slide_id, reason in sorted(run.failed.items())[:20]:
+            log.warning("%s failed: %s", slide_id, reason)
+        if run.vanished:
+            log.warning("slides whose files have vanished, and which stay searchable: %s", some(run.vanished))
+        log.info("%s", run)
+        return run

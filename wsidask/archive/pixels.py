@@ -1,0 +1,92 @@
+"""Queries that must be encoded first: images, and regions of slides that are not in the archive."""
+
+import math
+
+import numpy as np
+
+from wsidask.archive.queries import Image, Query
+from wsidask.archive.version import Version
+from wsidask.cluster.encoding import encode_cells
+from wsidask.errors import InputError, SlideError
+from wsidask.matrix import CodeMatrix, Window
+from wsidask.region import Region, bounding_window, grid_shape
+from wsidask.search import MAX_QUERY_TILES
+from wsidask.slides import Slide, Tiling, digest, image_slide, open_slide, stat
+from wsidask.storage import Location, public_url
+from wsidask.store.catalogue import Entry
+from wsidask.tables import barcode_patient
+
+
+def of_image(source: Version, image: Image, mpp: float | None) -> Query:
+    if isinstance(image, np.ndarray):
+        return _of_picture(source, image_slide(image), image, mpp, None)
+    if not isinstance(image, str) and not hasattr(image, "__fspath__"):
+        raise InputError(
+            f"a query is a Region, a CodeMatrix, an RGB array or a file, not {type(image).__name__}"
+        )
+    try:
+        with open_slide(image, source.slide_options) as slide:
+            return _of_picture(source, slide, image, mpp, source.snapshot.by_url.get(public_url(image)))
+    except SlideError as error:
+        raise type(error)(f"{public_url(image)}: {error}") from None
+
+
+def of_region(source: Version, region: Region, location: Location, mpp: float | None) -> Query:
+    file = stat(location, source.slide_options)
+    own = source.exact(file.url)
+    if twins := [entry for entry in source.snapshot.entries if entry.size == file.size and not own]:
+        content = digest(file, source.slide_options)
+        own = next((entry for entry in twins if entry.digest == content), None)
+    try:
+        with open_slide(file, source.slide_options) as slide:
+            mpp = _resolution(slide, mpp, own)
+            size, cell_px = (slide.width_px, slide.height_px), source.recipe.cell_px(mpp)
+            inside = region.cells(*size, grid_shape(*size, cell_px), cell_px)
+            window = bounding_window(inside)
+            matrix, notes = _encode(source, slide, mpp, window)
+    except SlideError as error:
+        raise type(error)(f"{file.url}: {error}") from None
+    marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices]
+    patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
+    return Query(marked, region, mpp, own, patient, region.bounds is None, notes=notes)
+
+
+def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, own: Entry | None) -> Query:
+    mpp = _resolution(slide, mpp, own)
+    cell_px, width, height = source.recipe.cell_px(mpp), slide.width_px, slide.height_px
+    if (width // cell_px) * (height // cell_px) > MAX_QUERY_TILES:
+        raise InputError(
+            f"the image covers more than {MAX_QUERY_TILES:,} tiles; give it as --slide, with or without --box"
+        )
+    if min(width, height) < cell_px / 2:
+        raise InputError(
+            f"the image is {width} x {height} px, but at {mpp:g} µm/px a query needs "
+            f"at least {math.ceil(cell_px / 2)} px a side, which is half a tile"
+        )
+    padding: tuple[str, ...] = ()
+    if min(width, height) < int(cell_px):
+        margins = [(0, max(math.ceil(cell_px) - side, 0)) for side in (height, width)]
+        rgb = slide.read_region(0, 0, width, height, width, height)
+        slide = image_slide(np.pad(rgb, [*margins, (0, 0)], mode="symmetric"))
+        padding = ("The image is smaller than a tile, so it was mirrored to fill one.",)
+    matrix, notes = _encode(source, slide, mpp, None)
+    return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes)
+
+
+def _resolution(slide: Slide, given: float | None, own: Entry | None) -> float:
+    mpp = (own.mpp if own else None) or slide.mpp or given
+    if mpp is None:
+        raise InputError("the query states no resolution; give its µm/px with --mpp (mpp= in Python)")
+    return mpp
+
+
+def _encode(
+    source: Version, slide: Slide, mpp: float, window: Window | None
+) -> tuple[CodeMatrix, tuple[str, ...]]:
+    model = source.snapshot.model
+    tiling = Tiling(slide, model.recipe, mpp, model.input_px, window)
+    matrix = CodeMatrix.scatter(*encode_cells(model, tiling.shape, tiling.batches(), hashed=True))
+    lost = int(tiling.tissue.sum()) - matrix.tiles
+    if lost and not matrix.tiles:
+        raise SlideError("every tissue tile of the query is damaged")
+    return matrix, (f"{lost} tiles of the query are damaged and were left out.",) if lost else ()

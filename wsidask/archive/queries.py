@@ -1,0 +1,83 @@
+"""From what the user marked to a code matrix."""
+
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.archive.version import Version
+from wsidask.errors import NotFoundError, NoTissueError
+from wsidask.matrix import CodeMatrix
+from wsidask.recipe import check_mpp
+from wsidask.region import Region, bounding_window
+from wsidask.storage import Location, redact
+from wsidask.store.catalogue import Entry
+
+Image: TypeAlias = Location | NDArray[np.uint8]
+QueryLike: TypeAlias = Region | CodeMatrix | Image
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    matrix: CodeMatrix
+    given: QueryLike = field(repr=False)
+    """What the user passed."""
+    mpp: float | None = None
+    own: Entry | None = None
+    """The indexed slide that it comes from."""
+    patient: str | None = None
+    whole: bool = False
+    name: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def resolve(source: Version, given: QueryLike, mpp: float | None) -> Query:
+    check_mpp(mpp)
+    if isinstance(given, CodeMatrix):
+        query = Query(given, given)
+    elif isinstance(given, Region):
+        query = _of_region(source, given, mpp)
+    elif (
+        isinstance(given, str) and (entry := source.snapshot.by_id.get(given)) and not _is_file(source, given)
+    ):
+        query = _of_entry(source, entry, Region(given))
+    else:
+        from wsidask.archive.pixels import of_image
+
+        query = of_image(source, given, mpp)
+    if not query.matrix.tiles:
+        raise NoTissueError("the query holds no tissue, only glass; mark a region with tissue in it")
+    return query
+
+
+def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
+    entry = source.exact(region.slide)
+    if entry is None and not _is_file(source, region.slide):
+        try:
+            entry = source.entry(region.slide)
+        except NotFoundError:
+            raise NotFoundError(f"{redact(str(region.slide))} is neither in the archive nor a file") from None
+    if entry and (entry.state != "failed" or mpp is None):
+        return _of_entry(source, entry, region)
+    from wsidask.archive.pixels import of_region
+
+    return replace(of_region(source, region, entry.url if entry else region.slide, mpp), name=region.name)
+
+
+def _of_entry(source: Version, entry: Entry, region: Region) -> Query:
+    """A region of an indexed slide is cut from its stored codes, with no pixel read."""
+    matrix = source.snapshot.matrix(entry)
+    inside = region.cells(entry.width_px, entry.height_px, matrix.shape, entry.cell_px)
+    marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[bounding_window(inside).slices]
+    return Query(marked, region, entry.mpp, entry, entry.patient, region.bounds is None, region.name)
+
+
+def _is_file(source: Version, location: Location) -> bool:
+    from wsidask.slides import stat
+
+    try:
+        stat(location, source.slide_options)
+    except NotFoundError:
+        return False
+    return True

@@ -1,0 +1,64 @@
+"""Results as rows: records that read by key or by attribute, in a sequence that converts to pandas."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wsidask.tables import Value
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Row(Mapping[str, Any]):
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, column: str) -> Any:
+        return self._values[column]
+
+    def __getattr__(self, column: str) -> Any:
+        if column.startswith("_") or column not in self._values:
+            raise AttributeError(f"this row has no column {column!r}")
+        return self._values[column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.items())})"
+
+
+R = TypeVar("R", bound=Row)
+
+
+class Rows(list[R]):
+    def __init__(self, rows: Iterable[R], columns: Sequence[str]) -> None:
+        super().__init__(rows)
+        self.columns = list(columns)
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return [dict(row._values) for row in self]
+
+    def to_pandas(self) -> "DataFrame":
+        from pandas import DataFrame
+
+        return DataFrame(self.to_dicts(), columns=self.columns)
+
+
+def beside(own: Collection[str], metadata: Collection[str]) -> dict[str, str]:
+    """The name under which each metadata column stands beside a result's own columns."""
+    names, taken = {}, {*own, *metadata}
+    for column in metadata:
+        name = column
+        while name in own or (name != column and name in taken):
+            name = f"metadata_{name}"
+        taken.add(name)
+        names[column] = name
+    return names
+
+
+def renamed(metadata: Mapping[str, Value], names: Mapping[str, str]) -> dict[str, Value]:
+    return {name: metadata.get(column) for column, name in names.items()}

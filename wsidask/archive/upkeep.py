@@ -1,0 +1,87 @@
+"""Changes to a store other than indexing."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from wsidask.errors import InputError, NotFoundError
+from wsidask.labels import Labels
+from wsidask.storage import Location, StorageOptions
+from wsidask.store.compaction import untidy
+from wsidask.store.describing import MetadataSource
+from wsidask.store.garbage import Collected, collect
+from wsidask.store.manifest import OutdatedError, reading_version
+from wsidask.store.models import read_model
+from wsidask.store.writer import Change, Writer
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def amend(writer: Writer, source: MetadataSource) -> list[str]:
+    descriptions = source.match({name: entry.url for name, entry in writer.entries.items()})
+    descriptions.report()
+    return [
+        entry.slide_id
+        for entry in writer.commit(lambda: Change(put=[*descriptions.amended(writer).values()])).put
+    ]
+
+
+def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]) -> list[str]:
+    if not slide_ids and not patients:
+        raise InputError("name the slides to remove, or a patient")
+    known = {entry.patient.casefold() for entry in writer.entries.values() if entry.patient}
+    for patient in patients:
+        if patient.casefold() not in known:
+            raise NotFoundError(f"the archive has no patient {patient!r}" + ": it knows none" * (not known))
+    named, folded = set(slide_ids), {patient.casefold() for patient in patients}
+
+    def erase() -> Change:
+        doomed = [
+            e
+            for e in writer.entries.values()
+            if e.slide_id in named or (e.patient or "").casefold() in folded
+        ]
+        return Change(erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed))
+
+    return sorted(writer.commit(erase).erase)
+
+
+def compact(writer: Writer, grace_hours: float, client: "Client | None", workers: int | None) -> Collected:
+    if not grace_hours >= 0:
+        raise InputError(f"--grace-hours cannot be {grace_hours}")
+    while True:
+        with suppress(OutdatedError), reading_version(writer.objects, writer.manifest.version):
+            if not (sources := untidy(writer)):
+                break
+            from wsidask.cluster.connect import cluster
+            from wsidask.cluster.merging import Merging
+            from wsidask.cluster.tasks import Tasks
+
+            with cluster(client, None, workers) as running, Tasks(running) as tasks:
+                Merging(writer, tasks).run(sources)
+            if not set(sources) & set(writer.manifest.segments):
+                break
+        writer.refresh()
+    writer.commit(lambda: Change(repage=writer.pages.count(writer.manifest.catalogue) > len(writer.entries)))
+    return collect(writer, grace_hours)
+
+
+def refit(
+    writer: Writer,
+    client: "Client | None",
+    workers: int | None,
+    label_column: str | None,
+    annotations: Location | None,
+    options: StorageOptions | None,
+    progress: bool,
+) -> None:
+    from wsidask.cluster.connect import cluster
+    from wsidask.cluster.refitting import Fitter
+    from wsidask.cluster.tasks import Tasks
+
+    model = read_model(writer.objects, writer.manifest)
+    metadata = {name: entry.metadata for name, entry in writer.entries.items()}
+    labels = Labels.gather(metadata, label_column, annotations, options)
+    with cluster(client, None, workers) as running, Tasks(running) as tasks:
+        Fitter(writer, tasks, labels, options, writer.manifest.keep_features, progress).refit(model)

@@ -1,0 +1,50 @@
+"""One version of an archive as users address it: slides by name, by metadata and by their pixels."""
+
+from bisect import bisect_left
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from wsidask.errors import NotFoundError
+from wsidask.recipe import Recipe
+from wsidask.storage import Location, StorageOptions, public_url
+from wsidask.store.catalogue import Entry
+from wsidask.store.names import guess
+from wsidask.store.snapshot import Snapshot
+from wsidask.tables import Columns
+
+if TYPE_CHECKING:
+    from wsidask.slides import Slide
+
+
+class Version:
+    def __init__(self, snapshot: Snapshot, slide_options: StorageOptions | None) -> None:
+        self.snapshot, self.slide_options = snapshot, slide_options
+        self.recipe = snapshot.manifest.recipe or Recipe()
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The metadata columns of any slide."""
+        shapes = dict.fromkeys(tuple(entry.metadata) for entry in self.snapshot.entries)
+        return list(dict.fromkeys(column for shape in shapes for column in shape))
+
+    @cached_property
+    def filters(self) -> Columns:
+        return Columns([{"slide_id": entry.slide_id} | entry.metadata for entry in self.snapshot.entries])
+
+    def exact(self, name: Location) -> Entry | None:
+        """The slide that has this id or this URL."""
+        return self.snapshot.by_id.get(str(name)) or self.snapshot.by_url.get(public_url(name))
+
+    def entry(self, name: Location) -> Entry:
+        return self.exact(name) or guess(str(name), self.snapshot.entries)
+
+    def number(self, entry: Entry) -> int:
+        return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))
+
+    def open_slide(self, entry: Entry) -> "Slide":
+        from wsidask.slides import open_slide
+
+        if not entry.url:
+            raise NotFoundError(f"{entry.slide_id} was indexed from codes, so it has no pixels")
+        return open_slide(entry.url, self.slide_options)

@@ -1,0 +1,53 @@
+"""The `wsidask` command. It imports the rest of the package only inside commands, so help is quick."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from wsidask.cli import building, checking, demo, evaluating, mapping, searching, upkeep, viewing
+from wsidask.cli.output import printable
+from wsidask.errors import WsidaskError
+from wsidask.progress import log
+from wsidask.version import __version__
+
+app = typer.Typer(
+    rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
+)
+for group in (demo, building, searching, viewing, mapping, evaluating, upkeep, checking):
+    app.add_typer(group.app)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        kind = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        print(kind + printable(record.getMessage()), file=sys.stderr)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+) -> None:
+    """Search archives of whole slide images for regions like the one you marked."""
+
+
+def main() -> None:
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="wsidask")
+    except (WsidaskError, OSError) as error:
+        if os.environ.get("WSIDASK_TRACEBACK"):
+            raise
+        from wsidask.storage import redact
+
+        log.error("%s", redact(str(error)))
+        sys.exit(1)

@@ -1,0 +1,110 @@
+"""Commands that take slides in."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+import wsidask
+from wsidask.cli import options
+from wsidask.cli.output import print_rows
+from wsidask.progress import log
+
+app = typer.Typer()
+SOME_FAILED = 3
+
+
+@app.command("import", help="Index the HDF5 feature files of CLAM or TRIDENT, with no pixel read.")
+@app.command("index", help="Index slides. Run it again, and it does only what is left.")
+def index(
+    context: typer.Context,
+    sources: options.Sources,
+    store: Annotated[str, Option(metavar="URL", help="The archive's folder or URL.")],
+    metadata: Annotated[
+        str | None, Option(metavar="TABLE", help="Diagnoses and other facts, a row a slide.")
+    ] = None,
+    key_column: options.KeyColumn = None,
+    patient_column: options.PatientColumn = None,
+    columns: options.Columns = None,
+    mpp: options.Mpp = None,
+    mask: Annotated[
+        Literal["auto", "none"] | None, Option(help="Leave out glass and ink. [default: auto]")
+    ] = None,
+    tile_px: options.TilePx = None,
+    tile_mpp: options.TileMpp = None,
+    encoder: Annotated[
+        str | None, Option(help="texture (default), sift, histogram, cooccurrence, or a model.")
+    ] = None,
+    hasher: Annotated[str | None, Option(help="itq (default), lsh, tpca, bfa, ba or ksh.")] = None,
+    bits: Annotated[int | None, Option(min=1, max=64, help="The length of a code. [default: 64]")] = None,
+    preset: Annotated[str | None, Option(help="A named recipe: zheng.")] = None,
+    label_column: options.LabelColumn = None,
+    annotations: options.Annotations = None,
+    keep_features: Annotated[
+        bool, Option("--keep-features", help="Let `refit` work without the slides.")
+    ] = False,
+    restore: Annotated[
+        bool, Option("--restore", help="Admit again any of these slides that were removed.")
+    ] = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    storage_option: options.StorageOption = None,
+    store_option: options.StoreOption = None,
+) -> None:
+    options.one_cluster(workers, scheduler)
+    with (wsidask.import_features if context.info_name == "import" else wsidask.index)(
+        sources,
+        store,
+        metadata=metadata,
+        key_column=key_column,
+        patient_column=patient_column,
+        columns=options.column_names(columns),
+        mpp=mpp,
+        mask=mask,
+        tile_px=tile_px,
+        tile_mpp=tile_mpp,
+        encoder=encoder,
+        hasher=hasher,
+        bits=bits,
+        preset=preset,
+        label_column=label_column,
+        annotations=annotations,
+        keep_features=keep_features,
+        restore=restore,
+        workers=workers,
+        scheduler=scheduler,
+        storage_options=options.fsspec_options(storage_option),
+        store_options=options.fsspec_options(store_option),
+    ) as archive:
+        if archive.last_run and archive.last_run.failed:
+            raise typer.Exit(SOME_FAILED)
+
+
+@app.command()
+def survey(
+    sources: options.Sources,
+    metadata: Annotated[str | None, Option(metavar="TABLE", help="A table with an mpp column.")] = None,
+    mpp: options.Mpp = None,
+    tile_px: options.TilePx = None,
+    tile_mpp: options.TileMpp = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    form: options.Format = "table",
+    storage_option: options.StorageOption = None,
+) -> None:
+    """Read only the slides' headers: what will index, what will fail, and how large the run is."""
+    options.one_cluster(workers, scheduler)
+    found = wsidask.survey(
+        sources,
+        metadata=metadata,
+        mpp=mpp,
+        tile_px=tile_px,
+        tile_mpp=tile_mpp,
+        workers=workers,
+        scheduler=scheduler,
+        storage_options=options.fsspec_options(storage_option),
+    )
+    print_rows(found.to_dicts(), found.columns, form)
+    log.info("%s", found.summary())
+    if any(row.state == "failed" for row in found):
+        raise typer.Exit(SOME_FAILED)

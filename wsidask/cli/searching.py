@@ -1,0 +1,95 @@
+"""The search command."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import BadParameter, Option
+
+from wsidask.cli import options
+from wsidask.cli.output import print_rows
+from wsidask.progress import log
+
+if TYPE_CHECKING:
+    from wsidask.archive.hits import Hits
+    from wsidask.archive.searching import SearchOptions
+
+app = typer.Typer()
+
+
+@app.command()
+def search(
+    store: options.Store,
+    image: Annotated[str | None, Option(metavar="FILE", help="A picture to search for.")] = None,
+    mpp: options.Mpp = None,
+    slide: Annotated[str | None, Option(help="A slide's id or URL. Alone, it finds similar slides.")] = None,
+    box: Annotated[
+        str | None, Option(metavar="X,Y,W,H", help="A box on the slide, in level-0 pixels.")
+    ] = None,
+    annotation: Annotated[
+        str | None, Option(metavar="FILE", help="Regions on the slide, a query each.")
+    ] = None,
+    k: Annotated[int, Option("-k", min=1, help="How many hits.")] = 20,
+    distance: Annotated[
+        Literal["near", "inter-near", "average", "far", "inter-far"], Option(help="How windows are ranked.")
+    ] = "near",
+    proposals: Annotated[
+        Literal["auto", "index", "scan", "c1", "c2"] | None,
+        Option(help="How windows are found. scan is exact. [default: auto, or the store's preset]"),
+    ] = None,
+    effort: Annotated[float, Option(help="Above 1, the index takes longer and misses less.")] = 1.0,
+    sample: Annotated[float, Option(help="The share of C2 proposals to rank.")] = 1.0,
+    where: options.Where = None,
+    include_own: Annotated[
+        bool, Option("--include-own", help="Allow the query's own slide and patient.")
+    ] = False,
+    per_slide: Annotated[int, Option(min=1, help="The most hits from one slide.")] = 3,
+    per_patient: Annotated[int | None, Option(min=1, help="The most hits from one patient.")] = None,
+    label_column: options.LabelColumn = None,
+    form: options.Format = "table",
+    scheduler: options.Scheduler = None,
+    storage_option: options.StorageOption = None,
+    store_option: options.StoreOption = None,
+) -> None:
+    """Find the regions most like a picture, or like a part of a slide."""
+    if (image is None) == (slide is None):
+        raise BadParameter("give either --image or --slide")
+    if (box or annotation) and (image or (box and annotation)):
+        raise BadParameter("--slide takes either --box or --annotation, and --image takes neither")
+    corners = options.parse_box(box)
+    from wsidask.tables import parse_where
+
+    asked: SearchOptions = {
+        "k": k,
+        "distance": distance,
+        "proposals": proposals,
+        "effort": effort,
+        "sample": sample,
+        "where": parse_where(where or ()),
+        "include_own": include_own,
+        "per_slide": per_slide,
+        "per_patient": per_patient,
+    }
+    with options.open_archive(store, storage_option, store_option, scheduler) as archive:
+        if slide and annotation:
+            batch = archive.search_annotations(slide, annotation, mpp=mpp, **asked)
+            answers, rows = list(batch), batch.rows()
+        else:
+            hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
+            answers, rows = [hits], hits  # type: ignore[assignment]
+    print_rows(rows.to_dicts(), rows.columns, form)
+    for hits in answers:
+        tell(hits, label_column)
+
+
+def tell(hits: "Hits", label_column: str | None = None) -> None:
+    """Say how the hits were found, and tally their diagnoses."""
+    name, (rows, columns) = hits.query.name and f"{hits.query.name}: ", hits.query.matrix.shape
+    log.info(
+        "%s%d hits for a query of %d x %d tiles (route: %s, proposals: %s)",
+        *(name, len(hits), columns, rows, hits.route, f"{hits.proposals:,}"),
+    )
+    for note in hits.notes:
+        log.info("%s", note)
+    if tally := hits.vote(label_column):
+        counts = ", ".join(f"{count} {label}" for label, count in tally.items())
+        log.info("Among these similar cases: %s. This is a tally, not a diagnosis.", counts)

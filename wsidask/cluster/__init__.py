@@ -1,0 +1,1 @@
+"""Ingest and search on Dask. Modules that need Dask import it themselves, so the rest stay light."""

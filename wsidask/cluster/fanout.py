@@ -1,0 +1,102 @@
+"""On the client: one query across a scheduler's workers, answered whole or not at all."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from distributed import Client
+from numpy.typing import NDArray
+
+from wsidask.cluster.connect import QUERY_RESOURCE, workers_of
+from wsidask.cluster.parcels import Parcel, deliver_now, unwrap
+from wsidask.cluster.placement import place
+from wsidask.cluster.resident import Forget, Lookup, Reply
+from wsidask.errors import ClusterError
+from wsidask.progress import some
+from wsidask.search import Found, Request
+from wsidask.store.snapshot import Snapshot
+
+PING_SECONDS, SILENCE_SECONDS, SHUN_SECONDS = 1, 8, 60
+
+
+class Fanout:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._shunned: dict[str, float] = {}
+        self._placed: tuple[object, dict[str, list[int]]] = (None, {})
+
+    def search(self, snapshot: Snapshot, request: Request | None, eligible: NDArray[np.bool_]) -> list[Found]:
+        """What the workers found, covering every segment exactly once. With no request, they only load."""
+        manifest, packed = snapshot.manifest, np.packbits(eligible).tobytes()
+        missing, found, lost = set(range(len(manifest.segments))), [], list[str]()
+        while missing:
+            if not (limits := self._workers(lost)):
+                cause = f"{some(lost)} did not answer" if lost else "the scheduler has no workers"
+                paths = [manifest.segments[number].path for number in sorted(missing)]
+                raise ClusterError(f"{cause}, so these were not searched: {some(paths)}")
+            lookups = {
+                worker: Lookup(
+                    snapshot.objects, manifest.version, manifest.commit, share, wanted, request, packed
+                )
+                for worker, share in self._shares(snapshot, limits).items()
+                if (wanted := [number for number in share if number in missing])
+            }
+            for worker, reply in self.ask(lookups).items():
+                if isinstance(reply, Reply) and reply.commit == manifest.commit:
+                    missing -= set(reply.segments)
+                    found += [reply.found] if reply.found else []
+                else:
+                    lost.append(worker)
+                    self._shunned[worker] = time.monotonic() + SHUN_SECONDS
+        return found
+
+    def forget(self, snapshot: Snapshot) -> list[str]:
+        """Have the workers drop what the store has collected. Returns those that did not answer."""
+        replies = self.ask(dict.fromkeys(workers_of(self.client), Forget(snapshot.objects)))
+        return [worker for worker, reply in replies.items() if isinstance(reply, Silence)]
+
+    def ask(self, works: Mapping[str, Callable[[Any], object]]) -> dict[str, Any]:
+        """Run each work on its worker, now. A worker that is dead or frozen gives a `Silence`."""
+
+        async def ask_all() -> list[bytes | None]:
+            return await asyncio.gather(*(self._ask(worker, Parcel(work)) for worker, work in works.items()))
+
+        replies = zip(works, self.client.sync(ask_all), strict=True)
+        return {worker: Silence() if reply is None else unwrap(reply) for worker, reply in replies}
+
+    async def _ask(self, worker: str, parcel: Parcel) -> bytes | None:
+        """A query may rightly take minutes, so it has no time limit while its worker answers pings."""
+        call = asyncio.ensure_future(self.client.run(deliver_now, parcel, workers=[worker]))
+        try:
+            with suppress(OSError):
+                while not (await asyncio.wait([call], timeout=PING_SECONDS))[0]:
+                    await asyncio.wait_for(self.client.run(time.time, workers=[worker]), SILENCE_SECONDS)
+                return call.result().get(worker)  # type: ignore[no-any-return]
+        except ImportError as error:
+            raise ClusterError(f"the worker {worker} cannot run wsidask: {error}") from None
+        finally:
+            call.cancel()
+        return None
+
+    def _workers(self, lost: list[str]) -> dict[str, int]:
+        """The memory limits of the workers to use: those kept for queries if any are, less the silent."""
+        workers = workers_of(self.client)
+        chosen = [name for name, w in workers.items() if QUERY_RESOURCE in w["resources"]] or list(workers)
+        chosen = [name for name in chosen if name not in lost]
+        trusted = [name for name in chosen if self._shunned.get(name, 0) < time.monotonic()]
+        return {name: workers[name]["memory_limit"] or 0 for name in trusted or chosen}
+
+    def _shares(self, snapshot: Snapshot, limits: dict[str, int]) -> dict[str, list[int]]:
+        given, shares = self._placed
+        if given != (snapshot.manifest.commit, limits):
+            numbers = {ref: number for number, ref in enumerate(snapshot.manifest.segments)}
+            shares = {w: [numbers[ref] for ref in refs] for w, refs in place(list(numbers), limits).items()}
+            self._placed = (snapshot.manifest.commit, limits), shares
+        return shares
+
+
+class Silence:
+    """The reply of a worker that did not answer."""

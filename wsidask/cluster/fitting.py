@@ -1,0 +1,111 @@
+"""Fitting a model on a seeded sample that is spread over the slides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.cluster.decoders import isolated
+from wsidask.cluster.encoding import Job, in_lanes, read_cells, survive
+from wsidask.cluster.tasks import Tasks
+from wsidask.encoding import Model
+from wsidask.errors import InputError
+from wsidask.labels import Labels
+from wsidask.store.models import read_features
+from wsidask.store.objects import Objects
+
+SAMPLE_SLIDES, SAMPLE_TILES = 2000, 8192
+_MOST_TILES_A_SLIDE = 256
+
+
+class _Rows(NamedTuple):
+    """One slide's share of the sample."""
+
+    values: NDArray[np.float32]
+    labels: list[str | None]
+
+
+@dataclass(frozen=True)
+class Sample:
+    objects: Objects
+    model: Model
+    jobs: Sequence[Job]
+    tiles: int
+    labels: Labels
+    observe: bool
+
+    def __call__(self) -> list[_Rows | None]:
+        found = in_lanes(lambda job: survive(partial(self._rows, job)), self.jobs)
+        return [rows if isinstance(rows, _Rows) and len(rows.values) else None for rows in found]
+
+    def _rows(self, job: Job) -> _Rows | None:
+        slide_id, model = job.entry.slide_id, self.model
+        if job.reading is None:
+            assert job.entry.features
+            cell_px, (tissue, features) = job.entry.cell_px, read_features(self.objects, job.entry.features)
+        elif self.labels.annotated(slide_id) and not self.observe:
+            grid, tissue, features = read_cells(job.reading, model, {}, hashed=False)
+            cell_px = grid.cell_px
+        else:
+            describe: Callable[[Any], Any] = model.observe if self.observe else model.features
+            with isolated(partial(job.reading.crops, model.recipe, model.input_px, self.tiles)) as steps:
+                parts = [crops if crops.ndim == 2 else describe(crops) for crops in steps]
+            if not parts:
+                return None
+            values = np.concatenate(parts)
+            return _Rows(values, [self.labels.of_slide(slide_id)] * len(values))
+        chosen = np.random.default_rng(len(features)).permutation(len(features))[: self.tiles]
+        return _Rows(
+            features[chosen], self.labels.of_cells(slide_id, tissue.shape, cell_px)[tissue][chosen].tolist()
+        )
+
+
+def fit(
+    tasks: Tasks, objects: Objects, model: Model, jobs: Sequence[Job], labels: Labels, *, fresh: bool
+) -> tuple[Model, int]:
+    """The model fitted on these slides, and how many of them it saw. If none has tissue, that is 0."""
+    shuffled = [jobs[place] for place in np.random.default_rng(0).permutation(len(jobs))]
+    if model.supervised:
+        shuffled.sort(key=lambda job: not labels.cover(job.entry.slide_id))
+    else:
+        labels = Labels()
+
+    def sample(observe: bool) -> list[_Rows]:
+        tiles = min(-(-SAMPLE_TILES // min(len(jobs), SAMPLE_SLIDES)), _MOST_TILES_A_SLIDE)
+        found: list[_Rows] = []
+        for start in range(0, len(jobs), SAMPLE_SLIDES):
+            runs = tasks.spread(shuffled[start : start + SAMPLE_SLIDES])
+            works = (
+                Sample(objects, model, run, tiles, labels.only(j.entry.slide_id for j in run), observe)
+                for run in runs
+            )
+            found += [rows for run in tasks.map(works) for rows in run if rows]
+            if 2 * len(found) >= SAMPLE_SLIDES:
+                break
+        return found
+
+    if fresh and model.learns_from_tiles:
+        if not (observed := sample(observe=True)):
+            return model, 0
+        model = model.fit_encoder(np.concatenate([rows.values for rows in observed]))
+    if not (found := sample(observe=False)):
+        return model, 0
+    if len(widths := {rows.values.shape[1] for rows in found}) > 1:
+        raise InputError(f"the slides' features differ in length: {sorted(widths)}")
+    features = np.concatenate([rows.values for rows in found])
+    slides = np.repeat(np.arange(len(found)), [len(rows.values) for rows in found])
+    numbered = _number([label for rows in found for label in rows.labels]) if model.supervised else None
+    return model.fit_hasher(features, slides, numbered), len(found)
+
+
+def _number(labels: list[str | None]) -> NDArray[np.int64]:
+    numbers: dict[str | None, int] = {name: n for n, name in enumerate(sorted(set(filter(None, labels))))}
+    if len(numbers) < 2:
+        raise InputError(
+            "this hasher learns from labels, and the slides have fewer than two different ones; "
+            "give --metadata with a label or diagnosis column (or --label-column), or --annotations"
+        )
+    return np.array([numbers.get(label, -1) for label in labels], np.int64)

@@ -1,0 +1,47 @@
+"""How work travels to a worker and back.
+
+Dask sees only `deliver` and opaque bytes. So a worker with another release says so instead of
+misreading the work, and no credential in it can reach Dask's logs. Keep these names stable.
+"""
+
+import asyncio
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from wsidask.errors import ClusterError, WsidaskError
+from wsidask.storage import redact
+from wsidask.version import __version__
+
+
+class Parcel:
+    def __init__(self, work: Callable[..., object]) -> None:
+        self.version, self.content = __version__, pickle.dumps(work)
+
+
+def deliver(parcel: Parcel, *arguments: object) -> bytes:
+    """On a worker: do the work. An error is returned, not raised."""
+    try:
+        if parcel.version != __version__:
+            raise ClusterError(f"a worker has wsidask {__version__} but the client has {parcel.version}")
+        result = pickle.loads(parcel.content)(*arguments)
+    except WsidaskError as error:
+        result = error
+    except Exception as error:
+        result = ClusterError(redact(f"a worker failed with {type(error).__name__}: {error}"))
+        result.add_note(redact(traceback.format_exc()))
+    return pickle.dumps(result)
+
+
+async def deliver_now(parcel: Parcel, dask_worker: object) -> bytes:
+    """For `Client.run`: past the worker's queue of tasks, and off its event loop."""
+    return await asyncio.to_thread(deliver, parcel, dask_worker)
+
+
+def unwrap(reply: bytes) -> Any:
+    """On the client: the result of the work, or its error."""
+    result = pickle.loads(reply)
+    if isinstance(result, WsidaskError):
+        raise result
+    return result

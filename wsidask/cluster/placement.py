@@ -1,0 +1,40 @@
+"""Which worker holds which segment. Every client works it out alone and gets the same answer."""
+
+from collections.abc import Mapping, Sequence
+
+import xxhash
+
+from wsidask.errors import ClusterError
+from wsidask.store.manifest import SegmentRef
+
+MEMORY_SHARE = 0.65
+"""Of a worker's memory limit. Mapped segments count towards it, and Dask pauses a worker at 0.8."""
+
+
+def place(segments: Sequence[SegmentRef], limits: Mapping[str, int]) -> dict[str, list[SegmentRef]]:
+    """Rendezvous hashing with bounded loads: even shares, and few moves when workers or segments change.
+
+    `limits` gives each worker's memory limit in bytes, or 0 for none.
+    """
+    total = sum(ref.nbytes for ref in segments)
+    largest = max(ref.nbytes for ref in segments)
+    weights = limits if all(limits.values()) else dict.fromkeys(limits, 1)
+    room = {worker: total * weight / sum(weights.values()) for worker, weight in weights.items()}
+    placed: dict[str, list[SegmentRef]] = {worker: [] for worker in limits}
+    for ref in sorted(segments, key=lambda ref: (-ref.nbytes.bit_length(), ref.path)):
+        preferred = sorted(limits, key=lambda worker: xxhash.xxh3_64_digest(f"{worker} {ref.path}".encode()))
+        worker = next((w for w in preferred if room[w] >= ref.nbytes), max(preferred, key=room.__getitem__))
+        placed[worker].append(ref)
+        room[worker] -= ref.nbytes
+    for worker, refs in placed.items():
+        if 0 < limits[worker] * MEMORY_SHARE < sum(ref.nbytes for ref in refs):
+            raise ClusterError(
+                f"the archive needs {_size(total)}, in segments of up to {_size(largest)}, "
+                f"but {len(limits)} workers can hold {_size(sum(limits.values()) * MEMORY_SHARE)} "
+                f"({MEMORY_SHARE:.0%} of their memory limits); add workers or memory"
+            )
+    return {worker: refs for worker, refs in placed.items() if refs}
+
+
+def _size(nbytes: float) -> str:
+    return f"{nbytes / 1e9:.2f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"

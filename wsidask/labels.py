@@ -1,0 +1,107 @@
+"""Known classes of slides, or of regions within them: what supervised hashing and evaluation rest on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.errors import InputError
+from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
+from wsidask.tables import Value
+
+if TYPE_CHECKING:
+    from wsidask.annotations import Annotation
+
+LABEL_COLUMNS = ("diagnosis", "label", "class")
+UNANNOTATED = "normal"
+"""The class of tissue that lies outside every annotation of an annotated slide."""
+
+
+def label_column(columns: Collection[str], asked: str | None = None) -> str | None:
+    """The metadata column that holds the diagnosis, if there is one."""
+    known = {column.casefold(): column for column in columns}
+    if asked is not None and asked.casefold() not in known:
+        raise InputError(f"the metadata has no column {asked!r}; it has {', '.join(columns) or 'none'}")
+    return next(
+        (known[name] for name in ([asked.casefold()] if asked else LABEL_COLUMNS) if name in known), None
+    )
+
+
+@dataclass(frozen=True)
+class Labels:
+    slides: Mapping[str, str] = field(default_factory=dict)
+    regions: Mapping[str, Sequence["Annotation"]] = field(default_factory=dict)
+
+    @classmethod
+    def gather(
+        cls,
+        metadata: Mapping[str, Mapping[str, Value]],
+        column: str | None = None,
+        annotations: Location | None = None,
+        options: StorageOptions | None = None,
+    ) -> "Labels":
+        """From each slide's metadata, by id, and from a folder of annotation files named like the slides."""
+        column = label_column({name: None for row in metadata.values() for name in row}, column)
+        slides = {
+            name: str(row[column]) for name, row in metadata.items() if column and row.get(column) is not None
+        }
+        return cls(slides, _read_folder(annotations, metadata, options) if annotations else {})
+
+    def only(self, slide_ids: Iterable[str]) -> "Labels":
+        names = list(slide_ids)
+        return Labels(
+            {name: self.slides[name] for name in names if name in self.slides},
+            {name: self.regions[name] for name in names if name in self.regions},
+        )
+
+    def cover(self, slide_id: str) -> bool:
+        return slide_id in self.slides or self.annotated(slide_id)
+
+    def annotated(self, slide_id: str) -> bool:
+        return slide_id in self.regions
+
+    def of_slide(self, slide_id: str) -> str | None:
+        return self.slides.get(slide_id)
+
+    def of_cells(self, slide_id: str, shape: tuple[int, ...], cell_px: float) -> NDArray[np.object_]:
+        """Each cell's class: that of the annotation over its centre, or on a slide with none, the slide's."""
+        if not self.annotated(slide_id):
+            return np.full(shape, self.of_slide(slide_id), object)
+        import shapely
+
+        classes = np.full(shape, UNANNOTATED, object)
+        y, x = (np.indices(shape) + 0.5) * cell_px
+        for region in self.regions[slide_id]:
+            name = region.label or self.of_slide(slide_id) or "annotated"
+            classes[shapely.intersects_xy(region.shape, x, y)] = name
+        return classes
+
+
+def _read_folder(
+    folder: Location, slide_ids: Iterable[str], options: StorageOptions | None
+) -> dict[str, Sequence["Annotation"]]:
+    from wsidask.annotations import read_annotations
+
+    named = defaultdict(set)
+    for slide_id in slide_ids:
+        path = PurePosixPath(slide_id.casefold())
+        for name in (path, path.with_suffix(""), path.name, path.stem):
+            named[str(name)].add(slide_id)
+    fs, root = locate(folder, options)
+    regions: dict[str, Sequence[Annotation]] = {}
+    for found in retrying(lambda: fs.find(root), folder):
+        path = PurePosixPath(found.removeprefix(root).lstrip("/").casefold())
+        if path.suffix not in (".geojson", ".json", ".xml"):
+            continue
+        owners = named.get(str(path.with_suffix(""))) or named.get(path.stem, set())
+        if len(owners) > 1:
+            raise InputError(f"the annotations {path} could belong to any of {', '.join(sorted(owners))}")
+        for owner in owners:
+            regions[owner] = [*regions.get(owner, ()), *read_annotations(fs.unstrip_protocol(found), options)]
+    if not regions:
+        raise InputError(f"{public_url(folder)} holds no annotation file that is named like a slide")
+    return regions

@@ -1,0 +1,98 @@
+"""A marked part of a slide, and the grid cells that it stands for."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.errors import InputError, NoTissueError
+from wsidask.matrix import Window
+from wsidask.storage import Location, redact
+
+if TYPE_CHECKING:
+    from shapely import Geometry
+
+
+@dataclass(frozen=True, repr=False)
+class Region:
+    """A box or a polygon on a slide, in level-0 pixels. With neither, the whole slide."""
+
+    slide: Location
+    """A slide's id in the archive, or the URL of any slide."""
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    polygon: "Geometry | None" = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        given = [side for side in (self.x, self.y, self.width, self.height) if side is not None]
+        if given and (len(given) < 4 or self.polygon is not None):
+            raise InputError("a region takes either x, y, width and height, or a polygon")
+        if given and not (all(map(math.isfinite, given)) and min(given[2:]) > 0):
+            raise InputError(f"a box needs finite sides above zero, not {','.join(map(str, given))}")
+        if self.polygon is not None and not getattr(self.polygon, "area", 0) > 0:
+            raise InputError("a region's polygon must be a Shapely geometry that encloses some area")
+
+    def __repr__(self) -> str:
+        return f"Region({redact(str(self.slide))!r}, bounds={self.bounds})"
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float] | None:
+        """Left, top, right and bottom; None for the whole slide."""
+        if self.polygon is not None:
+            return self.polygon.bounds
+        if self.x is None or self.y is None or self.width is None or self.height is None:
+            return None
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+    def cells(
+        self, width_px: int, height_px: int, shape: tuple[int, int], cell_px: float
+    ) -> NDArray[np.bool_]:
+        """Which cells of the slide's grid have their centre inside. At least the nearest one does."""
+        inside = np.zeros(shape, bool)
+        left, top, right, bottom = self.bounds or (0, 0, width_px, height_px)
+        if left >= width_px or top >= height_px or right <= 0 or bottom <= 0:
+            raise NoTissueError(
+                f"the region {left:g},{top:g},{right - left:g},{bottom - top:g} lies outside "
+                f"{redact(str(self.slide))}, which is {width_px} x {height_px} px"
+            )
+        if not inside.size:
+            raise InputError(f"{redact(str(self.slide))} is smaller than one tile of {cell_px:.0f} px")
+        rows = _centred(top, bottom, cell_px, inside.shape[0])
+        columns = _centred(left, right, cell_px, inside.shape[1])
+        inside[rows, columns] = (
+            True if self.polygon is None else _covered(self.polygon, rows, columns, cell_px)
+        )
+        return inside
+
+
+def grid_shape(width_px: int, height_px: int, cell_px: float) -> tuple[int, int]:
+    """Rows and columns of whole cells."""
+    return int(height_px / cell_px + 1e-6), int(width_px / cell_px + 1e-6)
+
+
+def bounding_window(cells: NDArray[np.bool_]) -> Window:
+    rows, columns = np.flatnonzero(cells.any(1)).tolist(), np.flatnonzero(cells.any(0)).tolist()
+    return Window(rows[0], columns[0], rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1)
+
+
+def _centred(start_px: float, stop_px: float, cell_px: float, count: int) -> slice:
+    start, stop = (min(max(math.ceil(edge / cell_px - 0.5), 0), count) for edge in (start_px, stop_px))
+    if start == stop:
+        start = min(max(int((start_px + stop_px) / 2 / cell_px), 0), count - 1)
+    return slice(start, max(stop, start + 1))
+
+
+def _covered(polygon: "Geometry", rows: slice, columns: slice, cell_px: float) -> NDArray[np.bool_]:
+    import shapely
+
+    y, x = (np.mgrid[rows, columns] + 0.5) * cell_px
+    covered: NDArray[np.bool_] = shapely.intersects_xy(polygon, x, y)
+    if not covered.any():
+        point = shapely.point_on_surface(polygon)
+        covered.flat[np.argmin(np.hypot(x - point.x, y - point.y))] = True
+    return covered

@@ -1,0 +1,1 @@
+"""The Zarr store: immutable segments and catalogue pages under numbered manifests."""

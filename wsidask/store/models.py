@@ -1,0 +1,40 @@
+"""Fitted models, and the kept features that a refit hashes again."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.errors import InputError
+from wsidask.store.bundles import Bundle, write_bundle
+from wsidask.store.manifest import Fit, Manifest
+from wsidask.store.nodes import Ref, new_path
+from wsidask.store.objects import Objects
+
+if TYPE_CHECKING:
+    from wsidask.encoding import Model
+
+
+def write_model(objects: Objects, version: int, model: "Model", slides: int) -> Fit:
+    ref = write_bundle(objects, new_path("models", version), model.arrays)
+    return Fit(ref.path, ref.checksum, dict(model.settings), slides)
+
+
+def read_model(objects: Objects, manifest: Manifest) -> "Model":
+    from wsidask.encoding import Model
+
+    if manifest.recipe is None or manifest.fit is None:
+        raise InputError(f"{objects.url} has no encoder, because it holds no codes made from pixels")
+    return Model(manifest.recipe, manifest.fit.settings, Bundle(objects, manifest.fit).read_all())
+
+
+def write_features(
+    objects: Objects, version: int, tissue: NDArray[np.bool_], features: NDArray[np.float32]
+) -> Ref:
+    """Keep one slide's features: a row for each tissue cell, in row-major order."""
+    return write_bundle(objects, new_path("features", version), {"tissue": tissue, "features": features})
+
+
+def read_features(objects: Objects, ref: Ref) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
+    bundle = Bundle(objects, ref)
+    return bundle.read("tissue"), bundle.read("features")

@@ -1,0 +1,121 @@
+"""Commits: optimistic, and planned afresh against the newest version after every lost race."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from wsidask.errors import StoreError
+from wsidask.store import manifest as manifests
+from wsidask.store.catalogue import Entry, Page, Pages
+from wsidask.store.manifest import Manifest, OutdatedError, SegmentRef, reading_version
+from wsidask.store.nodes import new_path, read_node, version_of, write_node
+from wsidask.store.objects import Objects
+from wsidask.store.removals import Removals
+from wsidask.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Change:
+    put: Sequence[Entry] = ()
+    erase: Collection[str] = frozenset()
+    add: Sequence[SegmentRef] = ()
+    retire: Collection[SegmentRef] = frozenset()
+    removals: Removals | None = None
+    repage: bool = False
+    """Write the catalogue anew, without its overridden entries."""
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Other fields of the manifest to set."""
+
+
+class Writer:
+    def __init__(self, objects: Objects, pages: Pages | None = None) -> None:
+        self.objects = objects
+        self.manifest = Manifest()
+        self.entries: Page = {}
+        self.urls: dict[str, str] = {}
+        """Each slide's id, by URL."""
+        self.removals = Removals()
+        self.pages = pages or Pages(objects)
+        if manifests.exists(objects):
+            self.refresh()
+
+    def refresh(self) -> None:
+        while (manifest := manifests.latest(self.objects, self.manifest)) != self.manifest:
+            with suppress(OutdatedError), reading_version(self.objects, manifest.version):
+                entries = self.pages.entries(manifest.catalogue)
+                if manifest.removals and manifest.removals != self.manifest.removals:
+                    self.removals = read_node(self.objects, manifest.removals, Removals)
+                self._set_entries(entries)
+                self.manifest = manifest
+                return
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.objects, self.manifest, self.pages)
+
+    def initialise(self) -> None:
+        """Create the store, if it is new. Call it before writing any object."""
+        if not self.manifest.version:
+            manifests.initialise(self.objects)
+
+    def commit(self, plan: Callable[[], Change]) -> Change:
+        """Publish what `plan` returns. It is called again, on fresh state, whenever another writer wins."""
+        for race in range(1000):
+            self.refresh()
+            change = plan()
+            if change == Change() or self._publish(change):
+                return change
+            time.sleep(random.uniform(0, min(0.01 * 2**race, 1)))
+        raise StoreError(f"{self.objects.url} has too many writers: a commit lost 1,000 races")
+
+    def _publish(self, change: Change) -> bool:
+        old = self.manifest
+        self._check(change)
+        self.initialise()
+        catalogue = self.pages.write(self.entries, old.version) if change.repage else list(old.catalogue)
+        if change.erase:
+            catalogue = self.pages.erase(catalogue, change.erase, old.version)
+        removals = old.removals
+        if change.removals is not None:
+            removals = write_node(self.objects, new_path("removals", old.version), change.removals)
+        new = replace(
+            old,
+            version=old.version + 1,
+            commit=uuid.uuid4().hex,
+            time=time.time(),
+            catalogue=tuple(self.pages.append(catalogue, change.put, old.version)),
+            segments=(*(ref for ref in old.segments if ref not in change.retire), *change.add),
+            removals=removals,
+            **change.fields,
+        )
+        if not manifests.publish(self.objects, new):
+            return False
+        self.manifest, self.removals = new, change.removals or self.removals
+        if change.erase:
+            self._set_entries(self.pages.entries(new.catalogue))
+        for entry in change.put:
+            if previous := self.entries.get(entry.slide_id):
+                self.urls.pop(previous.url, None)
+            self.entries[entry.slide_id], self.urls[entry.url] = entry, entry.slide_id
+        return True
+
+    def _check(self, change: Change) -> None:
+        if not set(change.retire) <= set(self.manifest.segments):
+            raise OutdatedError("another writer has replaced the same segments; try again")
+        kept = [
+            entry.features
+            for entry in change.put
+            if entry.features != getattr(self.entries.get(entry.slide_id), "features", None)
+        ]
+        for ref in (*change.add, *kept, change.fields.get("fit")):
+            if ref and (version_of(ref.path) or 0) < self.manifest.fence:
+                raise OutdatedError("`wsidask compact` has collected this run's uncommitted work; try again")
+
+    def _set_entries(self, entries: Page) -> None:
+        self.entries = entries
+        self.urls = {entry.url: entry.slide_id for entry in entries.values()}
