@@ -37,7 +37,7 @@ class Annotation:
 
 
 def read_annotations(location: Location, options: StorageOptions | None = None) -> list[Annotation]:
-    """The regions of a QuPath GeoJSON, ASAP XML or ImageScope XML file, in its order. There is at least one."""
+    """The regions of a QuPath GeoJSON, ASAP XML or ImageScope XML file, in its order: at least one."""
     content = read_bytes(location, options, MAX_FILE_MB)
     try:
         drawn = [region for region in _parse(content) if not region[2].is_empty]
@@ -154,6 +154,8 @@ def _imagescope_shape(region: Element) -> Shape:
             return _enclosed(points)
         case "1":
             return _enclosed(_box(points))
+        case "2" if len(points) > 4:
+            return _enclosed(points)
         case "2" if len(points):
             low, high = points.min(axis=0), points.max(axis=0)
             angles = np.linspace(0, 2 * np.pi, 128, endpoint=False)
@@ -176,8 +178,10 @@ def _checked(coordinates: ArrayLike) -> Points:
 
 def _box(points: Points) -> Points:
     """A rectangle's outline, whether it is given by two opposite corners or by all four in any order."""
+    if len(points) > 4:  # Real ImageScope files also mark freehand outlines as rectangles.
+        return points
     hull = shapely.MultiPoint(points).convex_hull
-    return shapely.get_coordinates(hull.envelope if len(points) == 2 else hull)
+    return np.asarray(shapely.get_coordinates(hull.envelope if len(points) == 2 else hull))
 
 
 def _spline(points: Points) -> Points:
@@ -200,7 +204,9 @@ def _enclosed(outline: ArrayLike) -> Shape:
     points = _checked(outline)
     if len(points) < 3:
         return shapely.Polygon()
-    return _union([shapely.make_valid(shapely.Polygon(points), method="structure", keep_collapsed=False)])
+    repaired = shapely.make_valid(shapely.Polygon(points), method="structure", keep_collapsed=False)
+    # The repair can leave parts that share an edge.
+    return _union(list(shapely.get_parts(repaired)))
 
 
 def _union(shapes: list[Any], less: list[Any] | None = None) -> Shape:

@@ -176,16 +176,13 @@ class _Column:
         return self._equals(as_text(condition))
 
     def _any_of(self, items: list[Condition]) -> NDArray[np.bool_]:
-        wanted = [item for item in items if not isinstance(item, Not)]
-        met = np.full(len(self._texts), bool(items) and not wanted)
-        for item in wanted:
-            if isinstance(item, str) and (position := self._positions.get(_key(item))) is not None:
-                met[position] = True
-            else:
-                met |= self.meets(item)
+        exclusions = [item for item in items if isinstance(item, Not)]
+        met = np.full(len(self._texts), 0 < len(exclusions) == len(items))
         for item in items:
-            if isinstance(item, Not):
-                met &= self.meets(item)
+            if not isinstance(item, Not):
+                met |= self.meets(item)
+        for exclusion in exclusions:
+            met &= self.meets(exclusion)
         return met
 
     def _equals(self, text: str) -> NDArray[np.bool_]:

@@ -2,14 +2,20 @@
 
 import csv
 import io
+import json
 import re
 import zipfile
+import zlib
 from collections import Counter
 from itertools import islice
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from wsidask.errors import InputError
+from wsidask.tables.keys import names_key
 from wsidask.tables.values import as_text
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 Rows: TypeAlias = list[list[str]]
 
@@ -27,13 +33,13 @@ def check_cells(count: int) -> None:
 
 def text_rows(content: bytes) -> tuple[Rows, str]:
     """The rows of delimited text, and its separator."""
-    import charset_normalizer
-
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"]
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV UTF-8")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f'line {line} is not UTF-8 or UTF-16 text; save the table as "CSV UTF-8"') from None
+    if "\0" in text:
+        raise InputError("it holds NUL bytes, so it is damaged or not a table; save it as CSV UTF-8")
     if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
         separator, text = declared[1], text[declared.end() :]
     else:
@@ -46,7 +52,7 @@ def text_rows(content: bytes) -> tuple[Rows, str]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: Rows = []
     try:
-        rows.extend([cell.strip() for cell in row] for row in reader)
+        rows.extend(list(map(str.strip, row)) for row in reader)
     except csv.Error as error:
         raise InputError(f"row {len(rows) + 1} has an unclosed quote or a huge cell ({error})") from None
     if rows[-1]:
@@ -65,26 +71,32 @@ def _regularity(text: str, separator: str) -> tuple[int, int]:
 
 
 def workbook_rows(content: bytes) -> Rows:
-    """The first visible sheet that holds more than a line."""
+    """The first visible sheet with a column of slides or patients, or else the fullest."""
     import python_calamine as calamine
 
+    fullest: Rows = []
     try:
         if content.startswith(b"PK"):
             _check_workbook(zipfile.ZipFile(io.BytesIO(content)))
         workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for about in workbook.sheets_metadata:
-            if about.visible != calamine.SheetVisibleEnum.Visible:
-                continue
-            sheet = workbook.get_sheet_by_name(about.name)
-            if sheet.height > 1:
-                rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-                for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-                    for row in rows[top + 1 : bottom + 1]:
-                        row[column : column + 1] = rows[top][column : column + 1]
-                return rows
-    except (calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"it is a damaged or password-protected workbook ({error})") from None
-    return []
+            if about.visible == calamine.SheetVisibleEnum.Visible:
+                rows = _sheet_rows(workbook.get_sheet_by_name(about.name, load_merged_cells=True))
+                if any(names_key(cell) for row in rows[:5] for cell in row):
+                    return rows
+                fullest = max(fullest, rows, key=lambda rows: sum(any(row) * len(row) for row in rows))
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"it is damaged, password-protected or not an Excel workbook ({error})") from None
+    return fullest
+
+
+def _sheet_rows(sheet: "CalamineSheet") -> Rows:
+    """A cell that is merged over several rows, such as a patient's, belongs to each of them."""
+    rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _check_workbook(package: zipfile.ZipFile) -> None:

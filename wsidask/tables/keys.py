@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote
 
+from wsidask.storage import redact
 from wsidask.tables.values import fold, words
 
 _BARCODE = re.compile(r"(?<![a-z0-9])TCGA-[a-z0-9]{2}-[a-z0-9]{4}(?![a-z0-9])", re.IGNORECASE)
-_SLIDE_COLUMN = re.compile(r"(slide|wsi|image|file|svs)+s?(id|name|path|url|uri|barcode)?|path|url|uri")
+_SLIDE_COLUMN = re.compile(r"(slide|wsi|image|file|svs)+(id|name|path|url|uri|barcode)?|path|url|uri")
 # Best first: a patient may have several cases, and the GDC's own case_id is a UUID, not the barcode.
 _PATIENT_COLUMNS = [
     re.compile(pattern)
@@ -32,6 +33,10 @@ def barcode_patient(name: str) -> str | None:
 
 def names_slides(column: str) -> bool:
     return bool(_SLIDE_COLUMN.fullmatch("".join(words(column))))
+
+
+def names_key(column: str) -> bool:
+    return names_slides(column) or names_patients(column)
 
 
 def names_patients(column: str) -> bool:
@@ -138,7 +143,7 @@ class SlideNames:
 
 def _path(text: str) -> str:
     if text.startswith(("http://", "https://", "file://")):
-        text = unquote(text).removeprefix("file://")
+        text = unquote(redact(text)).removeprefix("file://")
     return fold(text).replace("\\", "/").rstrip("/")
 
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError
@@ -58,21 +59,24 @@ def match_metadata(
     }
     patient = find_column(patient_column, cells) if patient_column else patient_column_of(cells)
     key, links = _choose_key(cells, slides, find_column(key_column, cells) if key_column else None, patient)
+    matched = links.matched()
     wanted = cells.keys() if columns is None else {find_column(name, cells) for name in columns}
     mpp = next((name for name in cells if fold(name) == "mpp"), None)
 
     kept: dict[str, Sequence[Value]] = {}
     for name, column in cells.items():
         if name == mpp:
-            kept["mpp"] = _resolutions(column, cells[key], links.matched())
-        elif name in wanted and name != key:
-            is_id = name == patient or names_patients(name) or not _ID_WORDS.isdisjoint(words(name))
-            kept[name] = [cell or None for cell in column] if is_id else _typed(column, loaded.decimal_comma)
+            kept["mpp"] = _resolutions(column, cells[key], matched)
+        elif name not in wanted or name == key:
+            continue
+        elif name == patient or names_patients(name) or not _ID_WORDS.isdisjoint(words(name)):
+            kept[name] = [cell or None for cell in column]
+        else:
+            kept[name] = _typed(column, cells[key], loaded.decimal_comma)
     patients = _one_spelling(cells[patient]) if patient else []
     rows = _rows(links, cells[key], {**kept, patient: patients} if patient else kept)
 
     records = list(zip(*kept.values(), strict=True)) or [()] * len(cells[key])
-    matched = links.matched()
     return Matches(
         values={s: dict(zip(kept, records[rows[s]], strict=True)) for s in slides if s in rows},
         patients={s: patients[row] for s, row in rows.items() if patients and patients[row]},
@@ -89,7 +93,7 @@ def _choose_key(
     per_slide = key is None and any(map(names_slides, cells))
     candidates: dict[str, Links] = {}
     for column in [key] if key else cells:
-        distinct = [cell for cell in dict.fromkeys(cells[column]) if cell]
+        distinct = list(filter(None, dict.fromkeys(cells[column])))
         if not per_slide and (column == patient or names_patients(column)):
             links = names.link_groups(distinct)
         else:
@@ -137,8 +141,9 @@ def _no_match(cells: Mapping[str, list[str]], slides: Mapping[str, str], key: st
         return InputError("the table has no rows")
     example = next(filter(None, cells[likely]), "")
     return InputError(
-        f"no row of the table matches a slide: its column {likely!r} has values like {example!r} and the slides "
-        f"have names like {next(iter(slides), '')!r}; add a column of file names or name one with --key-column"
+        f"no row of the table matches a slide: its column {likely!r} has values like {example!r} "
+        f"and the slides have names like {next(iter(slides), '')!r}; "
+        "add a column of file names or name one with --key-column"
     )
 
 
@@ -157,16 +162,17 @@ def _rows(links: Links, keys: list[str], columns: Mapping[str, Sequence[Value]])
             for name, column in columns.items():
                 if column[row] != column[first]:
                     raise InputError(
-                        f"the table has rows for {slide_id!r} that disagree: {name!r} is {column[first]!r} for "
-                        f"{keys[first]!r} and {column[row]!r} for {keys[row]!r}; keep one row, or leave that "
-                        "column out with --columns"
+                        f"the table has rows for {slide_id!r} that disagree: {name!r} is {column[first]!r} "
+                        f"for {keys[first]!r} and {column[row]!r} for {keys[row]!r}; "
+                        "keep one row, or leave that column out with --columns"
                     )
     return {slide_id: rows_of[cells[0]][0] for slide_id, cells in links.cells.items()}
 
 
-def _typed(column: list[str], decimal_comma: bool) -> Sequence[Value]:
-    texts = [text for text in set(column) if text.lower() not in MISSING]
-    if texts and as_number(texts[0].replace(",", ".")) is not None:
+def _typed(column: list[str], keys: list[str], decimal_comma: bool) -> Sequence[Value]:
+    """Numbers if every row with a key has one or a mark such as NA. A row of units has no key."""
+    texts = [text for text in set(compress(column, keys)) if text.lower() not in MISSING]
+    if texts and not any(text[0].isalpha() for text in texts):
         numbers = as_numbers(texts, decimal_comma)
         if None not in numbers.values():
             return [numbers.get(cell) for cell in column]
@@ -181,8 +187,8 @@ def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[
             mpp = as_number(_MICRONS.sub("", fold(cell)).replace(",", "."))
             if mpp is None or not low <= mpp <= high:
                 raise InputError(
-                    f"the table gives {key!r} an mpp of {cell!r}; write µm per pixel, from {low:g} to {high:g}, "
-                    "or leave the cell empty"
+                    f"the table gives {key!r} an mpp of {cell!r}; "
+                    f"write µm per pixel, from {low:g} to {high:g}, or leave the cell empty"
                 )
             mpps[cell] = float(mpp)
     return [mpps.get(cell) for cell in column]

@@ -11,13 +11,13 @@ from wsidask.errors import InputError
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.tables.files import read_bytes
 from wsidask.tables.formats import Rows, check_cells, parquet_columns, text_rows, workbook_rows
-from wsidask.tables.keys import names_patients, names_slides
+from wsidask.tables.keys import names_key
 from wsidask.tables.values import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 MAX_FILE_MB = 256
 _HEADER_WITHIN_ROWS = 30
 _SLIDE_FILE = re.compile(r"\w+://\S.*|.+\.(svs|tiff?|ndpi|scn|mrxs|bif|dcm|vms|czi|png|jpe?g)", re.IGNORECASE)
@@ -86,7 +86,7 @@ def _below_header(rows: Rows) -> dict[str, list[str]]:
 
 
 def _find_header(rows: Rows) -> int:
-    """The first row that names the well-filled columns, unless a later one after a gap is plainly the header."""
+    """The first row that fills the usual columns, unless another one plainly names slides or patients."""
     filled = {
         number: {column for column, cell in enumerate(row) if cell}
         for number, row in enumerate(rows[:200])
@@ -105,7 +105,7 @@ def _find_header(rows: Rows) -> int:
     ]
 
     def names_a_key(number: int) -> bool:
-        return any(names_slides(cell) or names_patients(cell) for cell in rows[number])
+        return any(map(names_key, rows[number]))
 
     first = candidates[0] if candidates else min(filled)
     for number in list(filled)[:_HEADER_WITHIN_ROWS]:

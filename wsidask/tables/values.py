@@ -12,19 +12,21 @@ from wsidask.errors import InputError
 Value: TypeAlias = str | int | float | None
 
 MISSING = frozenset(
-    {"", "-", "--", "'--", "?", "na", "n/a", "nan", "none", "null", "#n/a", "#div/0!", "#value!", "#ref!"}
+    {"", "-", "--", "'--", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "#ref!"}
 )
 
 # No leading zero, no more digits than a float holds, and no bare exponent: 007 and 12E3 are ids.
 _NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,14})(?:\.\d+)?|\.\d+)(?:[eE][+-]\d\d?)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[,\xa0\u202f]\d{3})+(?:\.\d+)?")
+_GROUPING = str.maketrans("", "", ",\xa0\u202f")
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _TIME = re.compile(r"[T ]\s*\d\d?:\d\d.*")
 _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def fold(text: str) -> str:
     """The form in which texts are compared: without letter case, padding or Unicode's alternative forms."""
-    return unicodedata.normalize("NFKC", text).strip().casefold()
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
 def words(name: str) -> list[str]:
@@ -69,11 +71,19 @@ def as_number(text: str) -> int | float | None:
 
 def as_numbers(texts: Collection[str], decimal_comma: bool) -> dict[str, int | float | None]:
     """The number in each text of one column. 1,234 counts only if another text shows what a comma means."""
-    decimal_comma = decimal_comma and any(
-        "," in text and not _THOUSANDS.fullmatch(text) and as_number(text.replace(",", ".")) is not None
-        for text in texts
-    )
-    return {text: as_number(text.replace(",", ".") if decimal_comma else text) for text in texts}
+    if all(text.isascii() and "," not in text for text in texts):
+        return {text: as_number(text) for text in texts}
+    readings = {
+        text: (_grouped_number(text), _grouped_number(text.translate(_SWAPPED_MARKS))) for text in texts
+    }
+    shown = {point is None for point, comma in readings.values() if (point is None) != (comma is None)}
+    if shown == {False} or (shown == {True} and decimal_comma):
+        return {text: comma if True in shown else point for text, (point, comma) in readings.items()}
+    return {text: point if point == comma else as_number(text) for text, (point, comma) in readings.items()}
+
+
+def _grouped_number(text: str) -> int | float | None:
+    return as_number(text.translate(_GROUPING) if _GROUPED.fullmatch(text) else text)
 
 
 def as_days(texts: Iterable[str]) -> dict[str, int | None]:
