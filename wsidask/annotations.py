@@ -169,8 +169,8 @@ def _points(vertices: list[Element]) -> Points:
 
 
 def _checked(coordinates: ArrayLike) -> Points:
-    points = np.asarray(coordinates, np.float64)
-    points = points[:, [0, 1]] if points.size else np.empty((0, 2))
+    given = np.asarray(coordinates, np.float64)
+    points: Points = given[:, [0, 1]] if given.size else np.empty((0, 2))
     if not (np.abs(points) <= MAX_COORDINATE_PX).all():
         raise InputError(f"a coordinate is not a number of pixels up to {MAX_COORDINATE_PX:,.0f}")
     return points
@@ -186,7 +186,7 @@ def _box(points: Points) -> Points:
 
 def _spline(points: Points) -> Points:
     """The closed centripetal Catmull-Rom curve through points, which is the kind that ASAP draws."""
-    points = points[(points != np.roll(points, 1, axis=0)).any(axis=1)]
+    points = np.compress((points != np.roll(points, 1, axis=0)).any(axis=1), points, axis=0)
     if len(points) < 3:
         return points
     ahead = np.roll(points, -1, axis=0) - points

@@ -60,14 +60,14 @@ def text_rows(content: bytes) -> tuple[Rows, str]:
     return rows, separator
 
 
-def _regularity(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first rows a separator cuts into the same number of cells, and that number."""
+def _regularity(text: str, separator: str) -> tuple[float, int]:
+    """The share of the first rows a separator cuts into the same number of cells, and that number."""
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     widths = [len(row) for row in islice(reader, 200) if row]
     split = Counter(width for width in widths if width > 1)
     if 2 * split.total() < max(len(widths), 1):
         return 0, 0
-    return max((count, width) for width, count in split.items())
+    return max((count / len(widths), width) for width, count in split.items())
 
 
 def workbook_rows(content: bytes) -> Rows:
