@@ -1,8 +1,8 @@
 """Known classes of slides, or of regions within them: what supervised hashing and evaluation rest on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError
 from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
-from wsidask.tables import Value
+from wsidask.tables.values import Value, fold
 
 if TYPE_CHECKING:
+    from shapely import Geometry
+
     from wsidask.annotations import Annotation
 
 LABEL_COLUMNS = ("diagnosis", "label", "class")
@@ -44,12 +46,23 @@ class Labels:
         annotations: Location | None = None,
         options: StorageOptions | None = None,
     ) -> "Labels":
-        """From each slide's metadata, by id, and from a folder of annotation files named like the slides."""
+        """From each slide's metadata, by id, and from a folder of annotation files named like the slides.
+
+        Labels that differ only in letter case or padding are one class, under its commonest spelling.
+        """
         column = label_column({name: None for row in metadata.values() for name in row}, column)
-        slides = {
-            name: str(row[column]) for name, row in metadata.items() if column and row.get(column) is not None
-        }
-        return cls(slides, _read_folder(annotations, metadata, options) if annotations else {})
+        cells = {name: row.get(column) for name, row in metadata.items()} if column else {}
+        slides = {name: text for name, cell in cells.items() if cell is not None and (text := str(cell))}
+        regions = _read_folder(annotations, metadata, options) if annotations else {}
+        drawn = [region.label for marked in regions.values() for region in marked if region.label]
+        spelling = _spellings([*slides.values(), *drawn], [UNANNOTATED] if regions else [])
+        return cls(
+            {name: spelling[label] for name, label in slides.items()},
+            {
+                name: [replace(region, label=spelling.get(region.label or "")) for region in marked]
+                for name, marked in regions.items()
+            },
+        )
 
     def only(self, slide_ids: Iterable[str]) -> "Labels":
         names = list(slide_ids)
@@ -75,10 +88,29 @@ class Labels:
 
         classes = np.full(shape, UNANNOTATED, object)
         y, x = (np.indices(shape) + 0.5) * cell_px
-        for region in self.regions[slide_id]:
-            name = region.label or self.of_slide(slide_id) or "annotated"
-            classes[shapely.intersects_xy(region.shape, x, y)] = name
+        for name, area in self.areas(slide_id).items():
+            classes[shapely.intersects_xy(area, x, y)] = name
         return classes
+
+    def areas(self, slide_id: str) -> Mapping[str, "Geometry"]:
+        """What each drawn class covers on an annotated slide. Where regions overlap, the smaller holds."""
+        import shapely
+
+        regions = sorted(self.regions[slide_id], key=lambda region: region.shape.area)
+        names = [region.label or self.of_slide(slide_id) or "annotated" for region in regions]
+        tree, parts = shapely.STRtree([region.shape for region in regions]), defaultdict(list)
+        for number, (name, region) in enumerate(zip(names, regions, strict=True)):
+            above = [regions[n].shape for n in tree.query(region.shape) if n < number and names[n] != name]
+            parts[name].append(region.shape.difference(shapely.union_all(above)) if above else region.shape)
+        areas = {name: shapely.union_all(parts[name]) for name in sorted(parts)}
+        shapely.prepare(list(areas.values()))
+        return areas
+
+
+def _spellings(labels: Iterable[str], fixed: Iterable[str]) -> dict[str, str]:
+    counts, chosen = Counter(labels), {fold(label): label for label in fixed}
+    ordered = sorted(counts, key=lambda label: (-counts[label], label))
+    return {label: chosen.setdefault(fold(label), label) for label in ordered}
 
 
 def _read_folder(

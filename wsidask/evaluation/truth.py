@@ -1,0 +1,127 @@
+"""What is known of an archive's tissue: which windows make a query of a class, and which hits are right."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.archive.archive import Archive
+from wsidask.errors import InputError
+from wsidask.labels import UNANNOTATED, Labels
+from wsidask.matrix import Window
+from wsidask.progress import some
+from wsidask.store.catalogue import Entry
+from wsidask.tables.values import fold
+
+Cells: TypeAlias = NDArray[np.bool_]
+_EDGE_PX = 1e-3  # A region that only borders on a cell is not in it.
+
+
+def window_counts(cells: Cells, side: int) -> NDArray[np.int64]:
+    """The cells in each square window, by its top left corner. A window is clipped to a smaller grid."""
+    rows, columns = (min(side, length) for length in cells.shape)
+    sums = np.pad(cells.cumsum(0).cumsum(1), (1, 0))
+    return np.asarray(
+        sums[rows:, columns:] - sums[:-rows, columns:] - sums[rows:, :-columns] + sums[:-rows, :-columns]
+    )
+
+
+class Drawn:
+    """An annotated slide on its grid. A lesion is any drawn class that is not normal tissue."""
+
+    def __init__(
+        self, tissue: Cells, cell_px: float, labels: Labels, slide_id: str, normal: set[str]
+    ) -> None:
+        import shapely
+
+        top, left = np.indices(tissue.shape) * cell_px
+        inner = cell_px - _EDGE_PX
+        cells = shapely.box(left + _EDGE_PX, top + _EDGE_PX, left + inner, top + inner)
+        areas = {name: area for name, area in labels.areas(slide_id).items() if name not in normal}
+        self.tissue = tissue
+        self.touched = {name: shapely.intersects(area, cells) for name, area in areas.items()}
+        self._centred = {
+            name: shapely.intersects_xy(area, left + cell_px / 2, top + cell_px / 2)
+            for name, area in areas.items()
+        }
+        self._lesion = np.any([np.zeros(tissue.shape, bool), *self.touched.values()], axis=0)
+        self._chances: dict[tuple[str, int], float] = {}
+
+    def queries(self, side: int) -> dict[str, Cells]:
+        """For each class, the windows that hold only it."""
+        lesions = {name: window_counts(self.tissue & ~c, side) == 0 for name, c in self._centred.items()}
+        return lesions | {UNANNOTATED: window_counts(self._lesion, side) == 0}
+
+    def classes(self, window: Window) -> list[str]:
+        """The lesions that a window contains, the widest first; or else normal."""
+        counts = {name: np.count_nonzero(cells[window.slices]) for name, cells in self.touched.items()}
+        return sorted(filter(counts.get, counts), key=lambda name: -counts[name]) or [UNANNOTATED]
+
+    def chance(self, label: str, side: int) -> float:
+        """The share of the windows, of those that are half tissue, that would be right hits."""
+        if label != UNANNOTATED and label not in self.touched:
+            return 0.0
+        if (label, side) not in self._chances:
+            tissue = window_counts(self.tissue, side)
+            windows = 2 * tissue >= min(side * side, tissue.max())
+            holds = window_counts(self._lesion if label == UNANNOTATED else self.touched[label], side) > 0
+            self._chances[label, side] = float(np.mean(holds[windows] != (label == UNANNOTATED)))
+        return self._chances[label, side]
+
+
+class Truth:
+    """The labelled slides of an archive, by number. `normal` names further classes that are no lesion."""
+
+    def __init__(
+        self, archive: Archive, entries: Mapping[str, Entry], labels: Labels, normal: Collection[str]
+    ) -> None:
+        known = {*labels.slides.values(), *(r.label for rs in labels.regions.values() for r in rs if r.label)}
+        spellings = {fold(name): name for name in (*known, UNANNOTATED)}
+        if unknown := [name for name in normal if fold(name) not in spellings]:
+            raise InputError(f"--normal names {some(unknown)}, but the classes are {some(sorted(known), 20)}")
+        healthy = {UNANNOTATED, *(spellings[fold(name)] for name in [*normal, UNANNOTATED])}
+        self._archive = archive
+        self.entries = [entry for name, entry in entries.items() if labels.cover(name)]
+        self.numbers = {entry.slide_id: number for number, entry in enumerate(self.entries)}
+        self._drawn = {
+            number: Drawn(archive.codes(name).tissue, entries[name].cell_px, labels, name, healthy)
+            for name, number in self.numbers.items()
+            if labels.annotated(name)
+        }
+        merged = dict.fromkeys(healthy, UNANNOTATED) if normal else {}
+        self._labels = [merged.get(name, name) for name in (labels.of_slide(n) or "" for n in self.numbers)]
+        self._codes = {name: code for code, name in enumerate(dict.fromkeys(self._labels))}
+        self._coded = np.array([self._codes[name] for name in self._labels])
+        patients = {entry.patient: n for n, entry in enumerate(self.entries) if entry.patient}
+        self._patients = np.array([patients.get(e.patient or "", n) for n, e in enumerate(self.entries)])
+        self.tiles = np.array([entry.tiles for entry in self.entries])
+
+    def queries(self, slide: int, side: int) -> dict[str, NDArray[np.int32]]:
+        """For each class, the tissue tiles of each window; 0 unless it is half tissue and holds only that."""
+        drawn = self._drawn.get(slide)
+        tissue = drawn.tissue if drawn else self._archive.codes(self.entries[slide].slide_id).tissue
+        if min(tissue.shape) < side:
+            return {}
+        tiles = window_counts(tissue, side).astype(np.int32)
+        full = 2 * tiles >= side * side
+        pure = drawn.queries(side) if drawn else {self._labels[slide]: full}
+        return {name: np.where(only & full, tiles, 0) for name, only in pure.items()}
+
+    def label(self, slide: int) -> str:
+        return self._labels[slide]
+
+    def classes(self, slide: int, x: float, y: float, width: float, height: float) -> list[str]:
+        """The classes for which a hit is right. It votes for the first."""
+        if slide not in self._drawn:
+            return [self._labels[slide]]
+        cell_px = self.entries[slide].cell_px
+        return self._drawn[slide].classes(Window(*(round(side / cell_px) for side in (y, x, height, width))))
+
+    def chances(self, slide: int, label: str, side: int, tiles: int) -> NDArray[np.float64]:
+        """For each slide that may answer a query from this one, the chance that a window on it is right."""
+        chances = (self._coded == self._codes.get(label, -1)).astype(float)
+        for number, drawn in self._drawn.items():
+            chances[number] = drawn.chance(label, side)
+        may_answer = (self._patients != self._patients[slide]) & (2 * self.tiles >= tiles)
+        return np.asarray(chances[may_answer])
