@@ -1,5 +1,6 @@
 """The search command."""
 
+import json
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -10,7 +11,7 @@ from wsidask.cli.output import print_rows
 from wsidask.progress import log
 
 if TYPE_CHECKING:
-    from wsidask.archive.hits import Hits
+    from wsidask.archive.hits import Batch, Hits
     from wsidask.archive.searching import SearchOptions
 
 app = typer.Typer()
@@ -45,7 +46,15 @@ def search(
     per_slide: Annotated[int, Option(min=1, help="The most hits from one slide.")] = 3,
     per_patient: Annotated[int | None, Option(min=1, help="The most hits from one patient.")] = None,
     label_column: options.LabelColumn = None,
-    form: options.Format = "table",
+    form: Annotated[
+        Literal["table", "json", "csv", "geojson"], Option("--format", help="What to print.")
+    ] = "table",
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Write a page with the hits' pictures.")
+    ] = None,
+    qupath: Annotated[
+        str | None, Option(metavar="FOLDER", help="Write a GeoJSON file for each slide that has hits.")
+    ] = None,
     scheduler: options.Scheduler = None,
     storage_option: options.StorageOption = None,
     store_option: options.StoreOption = None,
@@ -56,8 +65,15 @@ def search(
     if (box or annotation) and (image or (box and annotation)):
         raise BadParameter("--slide takes either --box or --annotation, and --image takes neither")
     corners = options.parse_box(box)
+    from wsidask import views
+    from wsidask.storage import redact
     from wsidask.tables import parse_where
 
+    if report is not None:
+        from wsidask.views.pages import html_path
+
+        report = html_path(report)
+    found: Hits | Batch
     asked: SearchOptions = {
         "k": k,
         "distance": distance,
@@ -71,14 +87,25 @@ def search(
     }
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         if slide and annotation:
-            batch = archive.search_annotations(slide, annotation, mpp=mpp, **asked)
+            found = batch = archive.search_annotations(slide, annotation, mpp=mpp, **asked)
             answers, rows = list(batch), batch.rows()
         else:
-            hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
+            found = hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
             answers, rows = [hits], hits  # type: ignore[assignment]
-    print_rows(rows.to_dicts(), rows.columns, form)
+    if form == "geojson":
+        print(json.dumps(views.to_geojson(found, label_column)))
+    else:
+        print_rows(rows.to_dicts(), rows.columns, form)
     for hits in answers:
         tell(hits, label_column)
+    if qupath:
+        files = views.write_geojson(found, qupath, label_column)
+        log.info("wrote %d GeoJSON files to %s; import each on its own slide", len(files), redact(qupath))
+    elif form == "geojson" and len({row.slide_id for row in rows}) > 1:
+        log.info("QuPath puts a whole file on one slide, so use --qupath FOLDER to get a file for each.")
+    if report:
+        views.write_report(found, report, label_column)
+        log.info("wrote %s", redact(report))
 
 
 def tell(hits: "Hits", label_column: str | None = None) -> None:

@@ -1,3 +1,46 @@
+"""Commands that show an archive."""
+
+from typing import Annotated
+
 import typer
+from typer import Option
+
+from wsidask import views
+from wsidask.cli import options
+from wsidask.progress import log, some
 
 app = typer.Typer()
+
+
+@app.command()
+def serve(
+    store: options.Store,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="The port on loopback. [default: 8765, or a free one]")
+    ] = None,
+    label_column: options.LabelColumn = None,
+    scheduler: options.Scheduler = None,
+    storage_option: options.StorageOption = None,
+    store_option: options.StoreOption = None,
+) -> None:
+    """Browse the slides and draw queries in a web browser. It also offers search as a JSON API."""
+    with options.open_archive(store, storage_option, store_option, scheduler) as archive:
+        views.serve(archive, port=port, label_column=label_column)
+
+
+@app.command()
+def masks(
+    store: options.Store,
+    out: Annotated[str, Option(metavar="FILE.html", help="The sheet's first page.")] = "masks.html",
+    where: options.Where = None,
+    limit: Annotated[int, Option(min=1, help="The most slides to picture.")] = 1000,
+    storage_option: options.StorageOption = None,
+    store_option: options.StoreOption = None,
+) -> None:
+    """Write a contact sheet that shows what was and was not indexed on each slide."""
+    from wsidask.storage import redact
+    from wsidask.tables import parse_where
+
+    archive = options.open_archive(store, storage_option, store_option)
+    pages = views.write_masks(archive, out, where=parse_where(where or ()), limit=limit)
+    log.info("wrote %s", redact(some(pages)))

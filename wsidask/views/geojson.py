@@ -1,0 +1,76 @@
+"""Hits as annotations for QuPath, in level-0 pixels."""
+
+import json
+from collections import defaultdict
+from typing import Any
+from urllib.parse import quote
+
+from wsidask import labels
+from wsidask.archive.hits import Batch, Hit, Hits
+from wsidask.storage import Location, absolute, redact
+
+Feature = dict[str, Any]
+
+
+def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str, Any]:
+    """One collection of every hit. Each feature names its slide."""
+    features = []
+    for number, answer in enumerate([hits] if isinstance(hits, Hits) else hits, 1):
+        column = labels.label_column(answer.source.columns, label_column)
+        query = answer.query.name or ("" if answer is hits else str(number))
+        features += [_feature(hit, column, query) for hit in answer]
+    return _collection(features)
+
+
+def by_slide(hits: Hits | Batch, label_column: str | None = None) -> dict[str, dict[str, Any]]:
+    """A collection for each slide, since QuPath puts all of a file on the slide that is open."""
+    features = defaultdict(list)
+    for feature in to_geojson(hits, label_column)["features"]:
+        features[feature["properties"]["slide_id"]].append(feature)
+    return {slide_id: _collection(found) for slide_id, found in features.items()}
+
+
+def write_geojson(hits: Hits | Batch, folder: Location, label_column: str | None = None) -> list[str]:
+    """Write a file for each slide that has hits, and return their addresses."""
+    from wsidask.views.pages import write_text
+
+    files = {
+        f"{absolute(folder).rstrip('/')}/{file_name(slide_id)}": collection
+        for slide_id, collection in by_slide(hits, label_column).items()
+    }
+    for address, collection in files.items():
+        write_text(address, json.dumps(collection))
+    return list(files)
+
+
+def file_name(slide_id: str) -> str:
+    """Unique to the slide, with no folder in it, and unlike that of the user's own annotations."""
+    return "".join(c if c.isalnum() else quote(c, safe=" ()+,") for c in slide_id) + ".hits.geojson"
+
+
+def _collection(features: list[Feature]) -> dict[str, Any]:
+    return {"type": "FeatureCollection", "features": features}
+
+
+def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
+    left, top, right, bottom = hit.x, hit.y, hit.x + hit.width, hit.y + hit.height
+    row = {name: redact(value) if isinstance(value, str) else value for name, value in hit.items()}
+    row |= {"query": query} if query else {}
+    properties = {
+        "objectType": "annotation",
+        "name": f"Hit {hit.rank}{query and f' for {query}'} on {hit.slide_id}",
+        "isLocked": True,
+        "measurements": {"rank": hit.rank, "distance": hit.distance},
+        "metadata": {name: str(value) for name, value in row.items() if value is not None},
+        **{name: hit[name] for name in ("slide_id", "url", "rank", "distance")},
+    }
+    label = hit.entry.metadata.get(label_column or "")
+    # QuPath refuses a line break in a class, and takes a colon to begin a subclass.
+    if label is not None and (name := " ".join(redact(str(label)).replace(":", " ").split())):
+        properties["classification"] = {"name": name}
+    ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+    return {
+        "type": "Feature",
+        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "properties": properties,
+    }

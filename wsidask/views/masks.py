@@ -1,0 +1,101 @@
+"""The contact sheet: what was and was not indexed, slide by slide."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from os.path import splitext
+from urllib.parse import quote
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.archive.archive import Archive
+from wsidask.errors import InputError
+from wsidask.slides.pixels import Pixels, white
+from wsidask.storage import Location
+from wsidask.store.catalogue import Entry
+from wsidask.tables import Where
+from wsidask.views.pages import html_path, render, write_text
+from wsidask.views.pictures import PARALLEL_SLIDES, Picture, as_indexed, embedded, read_or_explain, whole
+
+PAGE_SLIDES = 200
+MASK_PX = 400
+_VEIL_RGB, _EDGE_RGB = (96, 112, 128), (0, 170, 70)
+
+
+def write_masks(
+    archive: Archive, path: Location, *, where: Where | None = None, limit: int = 1000
+) -> list[str]:
+    """Write the sheet as HTML pages, and return their addresses.
+
+    Every failed slide is listed. At most `limit` slides are pictured, the empty and partial ones first.
+    """
+    if limit < 1:
+        raise InputError(f"the limit must be at least 1, not {limit}")
+    stem, suffix = splitext(html_path(path))
+    entries = [archive.entry(row.slide_id) for row in archive.slides(where)]
+    sound = [entry for entry in entries if entry.state == "indexed"]
+    doubtful = [entry for entry in entries if entry.state in ("empty", "partial")]
+    shown = _spread(doubtful, max(limit - len(sound), (limit + 1) // 2))
+    shown += _spread(sound, limit - len(shown))
+    pictured = {entry.slide_id for entry in shown}
+    listed = [entry for entry in entries if entry.state != "indexed" and entry.slide_id not in pictured]
+    pages = [shown[start : start + PAGE_SLIDES] for start in range(0, len(shown) or 1, PAGE_SLIDES)]
+    addresses = [f"{stem}{f'-{number + 1}' if number else ''}{suffix}" for number in range(len(pages))]
+    sheet = partial(
+        render,
+        "masks.html",
+        url=archive.url,
+        states=[entry.state for entry in entries],
+        pictured=len(shown),
+        links=[quote(address.rpartition("/")[2]) for address in addresses],
+    )
+    with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
+        for number, (address, page) in enumerate(zip(addresses, pages, strict=True), 1):
+            cards = list(zip(page, pool.map(partial(_picture, archive), page), strict=True))
+            write_text(address, sheet(number=number, cards=cards, listed=listed if number == 1 else []))
+    return addresses
+
+
+def _spread(entries: Sequence[Entry], most: int) -> list[Entry]:
+    count = min(most, len(entries))
+    return [entries[step * len(entries) // count] for step in range(count)]
+
+
+def _picture(archive: Archive, entry: Entry) -> Picture:
+    """The tissue grid over the thumbnail, or over white if the slide cannot be read."""
+    extent = whole(entry)
+    if not extent.width or not extent.height:
+        return Picture(extent._replace(width=1, height=1), reason="the slide's size is unknown")
+    [found] = read_or_explain(
+        lambda: as_indexed(archive.open_slide(entry.slide_id), entry), [(extent, MASK_PX)]
+    )
+    width, height = (max(1, round(side * MASK_PX / max(extent))) for side in (extent.width, extent.height))
+    thumbnail = white(height, width) if isinstance(found, str) else found
+    tissue = archive.codes(entry.slide_id).tissue if entry.key else np.zeros((0, 0), bool)
+    marked = _marked(thumbnail, cover(tissue, entry, thumbnail.shape[1], thumbnail.shape[0]))
+    return Picture(
+        extent, entry.mpp, embedded(marked, extent, None).uri, found if isinstance(found, str) else ""
+    )
+
+
+def cover(tissue: NDArray[np.bool_], entry: Entry, width: int, height: int) -> NDArray[np.bool_]:
+    """Which pixels of a thumbnail lie in tissue cells. The strips past the last whole cell do not."""
+    if not tissue.size:
+        return np.zeros((height, width), bool)
+    rows, columns = (
+        ((np.arange(pixels) + 0.5) * extent_px / pixels / entry.cell_px).astype(int).clip(max=cells)
+        for pixels, extent_px, cells in zip(
+            (height, width), (entry.height_px, entry.width_px), tissue.shape, strict=True
+        )
+    )
+    return np.pad(tissue, (0, 1))[np.ix_(rows, columns)]
+
+
+def _marked(thumbnail: Pixels, covered: NDArray[np.bool_]) -> Pixels:
+    veiled = (0.65 * thumbnail + 0.35 * np.array(_VEIL_RGB)).astype(np.uint8)
+    marked = np.where(covered[..., None], thumbnail, veiled)
+    edges, _ = cv2.findContours(covered.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(marked, edges, -1, _EDGE_RGB, 2)
+    return marked

@@ -1,0 +1,56 @@
+"""Filling in the HTML templates, and writing what comes out."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from wsidask.errors import InputError
+from wsidask.labels import label_column
+from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, redact, retrying
+from wsidask.version import __version__
+
+if TYPE_CHECKING:
+    from wsidask.archive.archive import Archive
+
+_HERE = Path(__file__).parent
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader([_HERE / "templates", _HERE / "viewer" / "static"]),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    # A metadata table may hold signed URLs in any column.
+    finalize=lambda value: redact(value) if type(value) is str and "://" in value else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["version"] = __version__
+_TEMPLATES.filters["thousands"] = "{:,}".format
+_TEMPLATES.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def archive_html(archive: "Archive") -> str:
+    """A summary for a notebook. It reads no slide."""
+    status = archive.status()
+    column = label_column(status["columns"])
+    labels = (row[column] for row in archive.slides()) if column else ()
+    tally = Counter(str(label) for label in labels if label is not None)
+    return render("archive.html", status=status, tally=dict(tally.most_common()))
+
+
+def html_path(path: Location) -> str:
+    """A page's address. Its suffix is checked so that a slip cannot overwrite a slide or a table."""
+    if not absolute(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"{public_url(path)} is to be a web page, so its name must end in .html")
+    return absolute(path)
+
+
+def write_text(address: str, text: str, options: StorageOptions | None = None) -> None:
+    fs, path = locate(address, options)
+    if "://" not in address:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    retrying(lambda: fs.pipe_file(path, text.encode(errors="replace")), address)

@@ -1,0 +1,158 @@
+"""Hits as a gallery: a page of its own, or part of a notebook."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from wsidask import labels
+from wsidask.archive.hits import Batch, Hit, Hits
+from wsidask.archive.version import Version
+from wsidask.errors import WsidaskError
+from wsidask.matrix import CodeMatrix
+from wsidask.region import Region, bounding_window, grid_shape
+from wsidask.slides import Slide, image_slide, open_slide
+from wsidask.storage import Location, public_url, redact
+from wsidask.store.catalogue import Entry
+from wsidask.views.pages import html_path, render, write_text
+from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, as_indexed, embedded, read_or_explain, whole
+
+REPORT_PICTURES, REPORT_PX = 500, 512
+NOTEBOOK_PICTURES, NOTEBOOK_PX = 40, 320
+THUMBNAIL_PX = 256
+
+
+@dataclass(frozen=True)
+class Place:
+    """A region's picture, and the thumbnail of the slide that it lies on."""
+
+    picture: Picture
+    thumbnail: Picture | None = None
+    outline: str = ""
+    """The polygon that was drawn, as an SVG path in level-0 pixels."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """One query and its hits, of which the first few or all have a place."""
+
+    hits: Hits
+    subject: str
+    query: Place
+    places: list[Place]
+    label_column: str | None
+
+
+def write_report(hits: Hits | Batch, path: Location, label_column: str | None = None) -> None:
+    """Write one self-contained HTML page, with the query beside each hit."""
+    address, answers = html_path(path), _answers(hits)
+    options = answers[0].source.slide_options if answers else None
+    write_text(address, report_html(hits, label_column), options)
+
+
+def report_html(hits: Hits | Batch, label_column: str | None = None) -> str:
+    sections = _sections(_answers(hits), label_column, REPORT_PICTURES, REPORT_PX)
+    return render("report.html", sections=sections, complete=True)
+
+
+def hits_html(hits: Hits | Batch) -> str:
+    """The gallery for a notebook, with fewer and smaller pictures."""
+    answers = _answers(hits)
+    sections = _sections(answers[:NOTEBOOK_PICTURES], None, NOTEBOOK_PICTURES, NOTEBOOK_PX)
+    return render("notebook.html", sections=sections, complete=False, omitted=len(answers) - len(sections))
+
+
+def _answers(hits: Hits | Batch) -> list[Hits]:
+    return [hits] if isinstance(hits, Hits) else hits
+
+
+def _sections(answers: Sequence[Hits], label_column: str | None, pictures: int, max_px: int) -> list[Section]:
+    columns = [labels.label_column(hits.source.columns, label_column) for hits in answers]
+    each = max(1, pictures // max(1, len(answers)))
+    by_slide: dict[tuple[Version, str], list[Hit]] = defaultdict(list)
+    for hits in answers:
+        for hit in hits[:each]:
+            by_slide[hits.source, hit.slide_id].append(hit)
+    with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
+        queries = pool.map(partial(_query_place, max_px=max_px), answers)
+        pending = {key: pool.submit(_hit_places, key[0], found, max_px) for key, found in by_slide.items()}
+        places = {key: iter(future.result()) for key, future in pending.items()}
+    return [
+        Section(
+            hits, _subject(hits), query, [next(places[hits.source, h.slide_id]) for h in hits[:each]], column
+        )
+        for hits, query, column in zip(answers, queries, columns, strict=True)
+    ]
+
+
+def _hit_places(source: Version, hits: Sequence[Hit], max_px: int) -> list[Place]:
+    boxes = [Box(hit.x, hit.y, hit.width, hit.height) for hit in hits]
+    entry = hits[0].entry
+    return _places(partial(_open_entry, source, entry), whole(entry), boxes, entry.mpp, max_px)
+
+
+def _open_entry(source: Version, entry: Entry) -> Slide:
+    return as_indexed(source.open_slide(entry), entry)
+
+
+def _places(
+    opener: Callable[[], Slide], extent: Box, boxes: Sequence[Box], mpp: float | None, max_px: int
+) -> list[Place]:
+    overview, *regions = read_or_explain(opener, [(extent, THUMBNAIL_PX), *((box, max_px) for box in boxes)])
+    thumbnail = embedded(overview, extent, mpp)
+    return [Place(embedded(pixels, box, mpp), thumbnail) for pixels, box in zip(regions, boxes, strict=True)]
+
+
+def _query_place(hits: Hits, max_px: int) -> Place:
+    source, query, given = hits.source, hits.query, hits.query.given
+    blank = Box(0, 0, *query.matrix.shape[::-1])
+    if isinstance(given, CodeMatrix):
+        return Place(Picture(blank, reason="the query was given as codes"))
+    if isinstance(given, np.ndarray):
+        opener = partial(image_slide, given)
+    elif query.own and isinstance(given, Region):
+        opener = partial(_open_entry, source, query.own)
+    else:
+        opener = partial(open_slide, _location(given), source.slide_options)
+    if query.own and query.own.cell_px:
+        extent, cell_px = whole(query.own), query.own.cell_px
+    else:
+        try:
+            with opener() as slide:
+                extent, cell_px = whole(slide), source.recipe.cell_px(query.mpp or 1)
+        except (WsidaskError, OSError) as error:
+            return Place(Picture(blank, reason=redact(str(error))))
+    if not isinstance(given, Region) or given.bounds is None:
+        return Place(embedded(read_or_explain(opener, [(extent, max_px)])[0], extent, query.mpp))
+    [place] = _places(opener, extent, [searched_box(given, extent, cell_px)], query.mpp, max_px)
+    return replace(place, outline=_outline(given))
+
+
+def searched_box(region: Region, extent: Box, cell_px: float) -> Box:
+    """The whole tiles that stand for a region. A hit covers as much tissue."""
+    size = int(extent.width), int(extent.height)
+    row, column, rows, columns = bounding_window(region.cells(*size, grid_shape(*size, cell_px), cell_px))
+    return Box(*(round(cells * cell_px) for cells in (column, row, columns, rows)))
+
+
+def _outline(region: Region) -> str:
+    if region.polygon is None:
+        return ""
+    import shapely
+
+    rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(region.polygon)))
+    return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in ring) + "Z" for ring in rings)
+
+
+def _location(given: Region | Location) -> Location:
+    return given.slide if isinstance(given, Region) else given
+
+
+def _subject(hits: Hits) -> str:
+    given = hits.query.given
+    if isinstance(given, CodeMatrix | np.ndarray):
+        return "a code matrix" if isinstance(given, CodeMatrix) else "a snapshot"
+    return hits.query.own.slide_id if hits.query.own else public_url(_location(given)).rpartition("/")[2]
