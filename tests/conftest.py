@@ -75,3 +75,12 @@ def s3(s3_endpoint):
     bucket = f"test-{uuid.uuid4().hex[:12]}"
     fs.mkdir(bucket)
     return SimpleNamespace(url=f"s3://{bucket}", options=options, fs=fs)
+
+
+@pytest.fixture(scope="module")
+def client():
+    """One local cluster for a module's many small runs."""
+    from wsidask.cluster.connect import cluster
+
+    with cluster(None, None, 1) as running:
+        yield running

@@ -21,6 +21,10 @@ class SlideError(WsidaskError, ValueError):
     """One slide cannot be read because of what its file holds. Reading it again gives the same result."""
 
 
+class NotASlideError(SlideError):
+    """A file's content is of no known image format."""
+
+
 class SlideSetupError(SlideError):
     """One slide cannot be read as things are set up: it needs a resolution, an extra or another try."""
 

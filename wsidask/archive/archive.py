@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from wsidask.archive import upkeep
-from wsidask.archive.hits import Batch, Hits
+from wsidask.archive.hits import Batch, Hits, views
 from wsidask.archive.queries import Image, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
@@ -91,6 +91,9 @@ class Archive:
     def __repr__(self) -> str:
         return f"Archive({self.url!r}, {len(self._version.snapshot.by_id):,} slides, version {self.version})"
 
+    def _repr_html_(self) -> str:
+        return str(views().archive_html(self))
+
     def close(self) -> None:
         """Leave the scheduler, if this archive connected to it by address."""
         if self.client and self._owns_client:
@@ -132,13 +135,14 @@ class Archive:
         image: Image | None = None,
         slide: Location | None = None,
         box: Sequence[float] | None = None,
+        report: Location | None = None,
         mpp: float | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
         """The regions most like a `Region`, an image file, an RGB array or a `CodeMatrix`.
 
         `image`, or `slide` with or without `box`, name the query as the command line does.
-        `mpp` is the resolution of a query that states none.
+        `mpp` is the resolution of a query that states none. `report` is an HTML file to write.
         """
         if box is not None and (slide is None or len(box) != 4):
             raise InputError("a box is x, y, width and height, and needs a slide")
@@ -146,11 +150,14 @@ class Archive:
         if len(given := [form for form in (query, image, region) if form is not None]) != 1:
             raise InputError("give one query: a region, an image, a slide or a code matrix")
         search = Search(**options)
-        return self._read(
+        hits = self._read(
             lambda source: search.run(
                 source, resolve(source, given[0], mpp), partial(self._find, source.snapshot)
             )
         )
+        if report is not None:
+            hits.save_report(report)
+        return hits
 
     def search_many(
         self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]

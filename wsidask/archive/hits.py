@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from wsidask.archive.version import Version
 from wsidask.labels import label_column
 from wsidask.region import Region
 from wsidask.search import Found
+from wsidask.storage import Location
 from wsidask.store.catalogue import Entry
 
 if TYPE_CHECKING:
@@ -83,6 +86,17 @@ class Hits(Rows[Hit]):
         labels = (hit.entry.metadata.get(column or "") for hit in self)
         return dict(Counter(str(label) for label in labels if label is not None).most_common())
 
+    def save_report(self, path: Location) -> None:
+        """Write one self-contained HTML page with the query and the hits' pictures."""
+        views().write_report(self, path)
+
+    def to_geojson(self) -> dict[str, Any]:
+        """The hits as features that QuPath imports."""
+        return dict(views().to_geojson(self))
+
+    def _repr_html_(self) -> str:
+        return str(views().hits_html(self))
+
     def _hits(self, found: Found, names: Mapping[str, str]) -> Iterable[Hit]:
         fields = found.hits[["slide", "row", "column", "rows", "columns", "distance"]]
         for rank, (slide, row, column, rows, columns, distance) in enumerate(fields.tolist(), 1):
@@ -107,3 +121,11 @@ class Batch(list[Hits]):
 
     def to_pandas(self) -> "DataFrame":
         return self.rows().to_pandas()
+
+    def _repr_html_(self) -> str:
+        return str(views().hits_html(self))
+
+
+def views() -> ModuleType:
+    """The one call upwards: a notebook asks the objects themselves how they look."""
+    return import_module("wsidask.views")

@@ -11,11 +11,11 @@ from wsidask.cluster.importing import Importing, discover_features
 from wsidask.cluster.planning import Intake, Plan, plan
 from wsidask.cluster.reading import Reading
 from wsidask.encoding import Model
-from wsidask.errors import InputError
+from wsidask.errors import InputError, NotASlideError, WsidaskError
 from wsidask.labels import Labels
 from wsidask.progress import log, some
 from wsidask.recipe import Recipe, check_mpp, choose_recipe
-from wsidask.slides import SlideFile, discover
+from wsidask.slides import SlideFile, discover, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.catalogue import Entry
 from wsidask.store.describing import MetadataSource
@@ -107,6 +107,17 @@ def import_features(
     return run.take_in(listed(sources), discover_features, Importing)
 
 
+def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
+    """One file that is no slide at all is a slip of the hand, and not a failure to record."""
+    try:
+        with open_slide(file, options):
+            pass
+    except NotASlideError as error:
+        raise NotASlideError(f"{file.url}: {error}") from None
+    except WsidaskError:
+        pass
+
+
 class _Run:
     def __init__(self, store: Location, options: IndexOptions) -> None:
         if unknown := options.keys() - IndexOptions.__optional_keys__:
@@ -134,6 +145,8 @@ class _Run:
         intake = Intake(
             urls, find(sources, self.storage), self.storage, table, get("mpp"), bool(get("restore")), reading
         )
+        if reading is Reading and urls == [intake.files[0].url] and urls[0] not in writer.urls:
+            _refuse_stranger(intake.files[0], self.storage)
         before = writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
             try:

@@ -35,16 +35,12 @@ def find_damage(objects: Objects) -> list[str]:
 
     def check_version() -> None:
         manifest = manifests.latest(objects)
-        bundles: set[Ref] = {*manifest.segments, *filter(None, [manifest.fit])}
+        bundles: list[Ref | None] = [*manifest.segments, manifest.fit]
         pages = Pages(objects)
         for ref in filter(None, [*manifest.catalogue, manifest.removals]):
             check_document(ref.path, ref.checksum)
-        attempt(
-            lambda: bundles.update(
-                filter(None, (e.features for e in pages.entries(manifest.catalogue).values()))
-            )
-        )
-        checks = [partial(check_arrays, ref) for ref in bundles]
+        attempt(lambda: bundles.extend(e.features for e in pages.entries(manifest.catalogue).values()))
+        checks = [partial(check_arrays, ref) for ref in bundles if ref]
         history = [partial(manifests.read_manifest, objects, n) for n in range(1, manifest.version)]
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(attempt, [*checks, *history]))

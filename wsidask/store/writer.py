@@ -32,6 +32,9 @@ class Change:
     fields: dict[str, Any] = field(default_factory=dict)
     """Other fields of the manifest to set."""
 
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
 
 class Writer:
     def __init__(self, objects: Objects, pages: Pages | None = None) -> None:
@@ -68,7 +71,7 @@ class Writer:
         for race in range(1000):
             self.refresh()
             change = plan()
-            if change == Change() or self._publish(change):
+            if not change or self._publish(change):
                 return change
             time.sleep(random.uniform(0, min(0.01 * 2**race, 1)))
         raise StoreError(f"{self.objects.url} has too many writers: a commit lost 1,000 races")

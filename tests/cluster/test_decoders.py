@@ -1,0 +1,50 @@
+import os
+import signal
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support import write_slides
+from wsidask.archive.indexing import _Run
+from wsidask.cluster.decoders import isolated
+from wsidask.cluster.reading import Reading
+from wsidask.errors import SlideError
+from wsidask.slides import discover
+
+
+@dataclass(frozen=True)
+class Treacherous(Reading):
+    """Stands in for a codec that some files crash or hang."""
+
+    def tiles(self, *arguments):
+        for step in super().tiles(*arguments):
+            yield step
+            if "001" in self.file.url:
+                os.kill(os.getpid(), signal.SIGSEGV)
+            if "002" in self.file.url:
+                time.sleep(1000)
+
+
+def chatter():
+    print("a codec's warning", flush=True)
+    yield 1
+    raise KeyError("text from a header")
+
+
+def test_a_slide_that_crashes_or_hangs_its_decoder_takes_no_other_with_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("WSIDASK_HANG_SECONDS", "8")
+    write_slides(tmp_path / "slides", range(5))
+    archive = _Run(tmp_path / "store", {"workers": 1}).take_in([tmp_path / "slides"], discover, Treacherous)
+    assert archive.last_run.failed == {
+        "slide-001.tiff": "its decoder crashed with status -11",
+        "slide-002.tiff": "its decoder hung for 8 s",
+    }
+    assert [row.state for row in archive.slides()] == ["indexed", "failed", "failed", "indexed", "indexed"]
+
+
+def test_neither_prints_nor_header_text_come_back_from_a_decoder():
+    with isolated(chatter) as steps:
+        assert next(steps) == 1
+        with pytest.raises(SlideError, match=r"^its decoder failed with KeyError$"):
+            next(steps)
