@@ -23,6 +23,7 @@ BACKOFF_S = 0.2
 STALL_S = 15
 GIVE_UP_S = 40
 """No third or later attempt starts after this long, so that a stalled request errs within a minute."""
+AFTER_RETRIES = ", even after retries"
 
 _EXPIRED = "the credentials have expired; renew them and run again"
 _REJECTED = "the credentials were rejected; check the access key and its secret"
@@ -78,7 +79,7 @@ def public_url(location: Location) -> str:
         return address
     if is_http(address):
         address = address.partition("?")[0].partition("#")[0]
-    return re.sub(r"(?<=://)[^/]*@|(?<=://)[^/:]*:(?!\d*/)[^@]*@", "", redact(address), count=1)
+    return re.sub(r"(?<=://)(?:[^/:]*:(?!\d*/)[^@]*)?[^/]*@", "", redact(address), count=1)
 
 
 def locate(location: Location, options: StorageOptions | None = None) -> tuple["AbstractFileSystem", str]:
@@ -159,8 +160,10 @@ def _explained(error: Exception, location: Location) -> WsidaskError:
             "the signed URL has expired or is wrong" if signed else "check the credentials and their rights"
         )
         return StorageError(f"{url}: access was denied; {hint}")
+    if status == 400 and not code:
+        return StorageError(f"{url}: the server answered 400; the credentials may have expired")
     reason = f"the server answered {status} {code}".strip() if status else _one_line(cause, location)
-    return StorageError(f"{url}: {reason}{', even after retries' if _is_transient(error) else ''}")
+    return StorageError(f"{url}: {reason}{AFTER_RETRIES if _is_transient(error) else ''}")
 
 
 def _root(error: BaseException) -> BaseException:

@@ -12,7 +12,7 @@ from wsidask.slides.codecs import MAX_DECODED_PIXELS
 from wsidask.slides.level import Box, Level, Patch
 from wsidask.slides.pixels import Pixels, shrunk, white
 from wsidask.slides.quiet import quietly
-from wsidask.slides.ranges import Source, merge_ranges
+from wsidask.slides.ranges import Source
 
 Decoder: TypeAlias = Callable[[list[memoryview], int, int], Pixels]
 """From a chunk's parts, its row-major index and a shrink to its pixels. Any exception means damage."""
@@ -103,12 +103,13 @@ class ChunkedLevel(Level):
         blank = None
         capacity = max(1, CACHE_BYTES * shrink**2 // (3 * layout.chunk_width * layout.chunk_height))
         for first, last in self._passes(uses):
-            wanted = [index for index in uses[first:last] if sizes[index] and index not in (kept or ())]
+            wanted = {uses[use]: use for use in range(first, last)}
+            wanted = {
+                index: use for index, use in wanted.items() if sizes[index] and index not in (kept or ())
+            }
             fetched = _Fetched(self._source, layout, wanted)
-            missing = set(wanted)
             for use in range(first, last):
                 index = uses[use]
-                parts = fetched.next_parts(index) if index in missing else None
                 if index in held:
                     chunk = held[index]
                 elif not sizes[index]:
@@ -116,10 +117,10 @@ class ChunkedLevel(Level):
                         blank = white(-(-layout.chunk_height // shrink), -(-layout.chunk_width // shrink))
                     chunk = blank
                 elif kept is None:
-                    chunk = self._decoded(parts or [], index, shrink)
+                    chunk = self._decoded(fetched.parts(index, use), index, shrink)
                 else:
-                    if parts and index not in kept:
-                        kept[index] = self._decoded(parts, index, 1)
+                    if index not in kept:
+                        kept[index] = self._decoded(fetched.parts(index, use), index, 1)
                     chunk = None if (whole := kept[index]) is None else shrunk(whole, shrink)
                 if last_use[index] == use:
                     held.pop(index, None)
@@ -153,47 +154,35 @@ class ChunkedLevel(Level):
 
 
 class _Fetched:
-    """The compressed parts for a known sequence of uses of chunks, fetched ahead in merged requests."""
+    """Compressed chunks, fetched ahead in merged requests that are let go after their last use.
 
-    def __init__(self, source: Source, layout: Layout, uses: list[int]) -> None:
-        self._use, self._data = -1, dict[int, memoryview]()
-        if not uses:
-            return
-        indices = list(dict.fromkeys(uses))
-        parts = layout.offsets.shape[2]
-        starts = layout.offsets.reshape(-1, parts)[indices].ravel()
-        ends = starts + layout.counts.reshape(-1, parts)[indices].ravel()
-        requests = np.zeros(len(starts), np.intp)
-        spans = [[0, source.size]]
-        if not source.is_whole:
-            order = np.flatnonzero(ends > starts)
-            order = order[np.argsort(starts[order], kind="stable")]
-            requests[:] = -1
-            requests[order] = merge_ranges(starts[order], ends[order])
-            firsts = np.flatnonzero(np.diff(requests[order], prepend=-1))
-            spans = np.c_[starts[order][firsts], np.maximum.reduceat(ends[order], firsts)].tolist()
-        places = list(zip(requests.tolist(), starts.tolist(), ends.tolist(), strict=True))
-        self._places = {index: places[at * parts : (at + 1) * parts] for at, index in enumerate(indices)}
-        # A dictionary keeps its keys in the order of their first use, and its values from their last.
-        self._last_use = {
-            request: use for use, index in enumerate(uses) for request, _, _ in self._places[index]
-        }
-        self._last_use.pop(-1, None)
-        self._spans = spans
-        self._arriving = source.read_ahead([spans[request] for request in self._last_use])
+    `last_uses` gives each chunk's last use, and lists the chunks in the order of their first.
+    """
 
-    def next_parts(self, index: int) -> list[memoryview]:
-        self._use += 1
-        parts = []
-        for request, start, end in self._places[index]:
+    def __init__(self, source: Source, layout: Layout, last_uses: dict[int, int]) -> None:
+        self._row_of = {index: row for row, index in enumerate(last_uses)}
+        self._starts = layout.offsets.reshape(-1, layout.offsets.shape[2])[list(last_uses)]
+        self._ends = self._starts + layout.counts.reshape(-1, layout.counts.shape[2])[list(last_uses)]
+        self._requests, self._spans = source.plan(self._starts, self._ends)
+        self._last_use = np.zeros(len(self._spans) + 1, np.int64)
+        np.maximum.at(self._last_use, self._requests, np.fromiter(last_uses.values(), np.int64)[:, None])
+        order = [request for request in dict.fromkeys(self._requests.ravel().tolist()) if request >= 0]
+        self._arriving = zip(
+            order, source.read_ahead([self._spans[request] for request in order]), strict=True
+        )
+        self._held: dict[int, memoryview] = {}
+
+    def parts(self, index: int, use: int) -> list[memoryview]:
+        row, parts = self._row_of[index], []
+        places = self._requests[row].tolist(), self._starts[row].tolist(), self._ends[row].tolist()
+        for request, start, end in zip(*places, strict=True):
+            while request >= 0 and request not in self._held:
+                self._held = {held: view for held, view in self._held.items() if self._last_use[held] >= use}
+                arrived, data = next(self._arriving)
+                self._held[arrived] = memoryview(data)
             if request < 0:
                 parts.append(memoryview(b""))
-                continue
-            if request not in self._data:
-                self._data[request] = memoryview(next(self._arriving))
-            base = self._spans[request][0]
-            parts.append(self._data[request][start - base : end - base])
-        for request, _, _ in self._places[index]:
-            if self._last_use.get(request) == self._use:
-                self._data.pop(request, None)
+            else:
+                base = self._spans[request][0]
+                parts.append(self._held[request][start - base : end - base])
         return parts

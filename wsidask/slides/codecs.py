@@ -4,6 +4,7 @@ import io
 import math
 import re
 import struct
+from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -29,9 +30,19 @@ def jpeg_prefix(tables: bytes | None, is_rgb: bool) -> bytes:
     return b"\xff\xd8" + (_ADOBE_RGB if is_rgb else b"") + (tables or b"")[2:-2]
 
 
+def jpeg_shape(file: BinaryIO | io.RawIOBase) -> tuple[int, int, int]:
+    """The height, the width and the number of components, from as little of the stream as can be."""
+    file.seek(2)
+    while True:
+        _, marker, length = struct.unpack(">BBH", file.read(4))
+        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):
+            return struct.unpack(">xHHB", file.read(6))
+        file.seek(-3 if marker == 0xFF else max(0, length - 2), io.SEEK_CUR)
+
+
 def decode_jpeg(stream: bytes, shrink: int, max_pixels: int) -> Pixels:
     """libjpeg only warns of corrupt data and fills in grey. Here that is an error."""
-    height, width, *_ = simplejpeg.decode_jpeg_header(stream, strict=False)
+    height, width, _ = jpeg_shape(io.BytesIO(stream))
     if height * width > max_pixels:
         raise ValueError("the stream is larger than its tile")
     scaled = min(shrink, 8) if max(height, width) >= 16 else 1
@@ -39,6 +50,8 @@ def decode_jpeg(stream: bytes, shrink: int, max_pixels: int) -> Pixels:
     try:
         pixels = simplejpeg.decode_jpeg(stream, **size)
     except ValueError as error:
+        if "subsampling level" in str(error):  # Valid, but not one of the few that TurboJPEG names.
+            return shrunk(imagecodecs.jpeg8_decode(stream, outcolorspace="rgb"), shrink)
         if not _HARMLESS.search(str(error)):
             raise
         pixels = simplejpeg.decode_jpeg(stream, strict=False, **size)

@@ -81,7 +81,8 @@ def _slides_of(address: str, options: StorageOptions | None) -> list[SlideFile]:
             raise
         return _matching(address, options)
     if file is None:
-        return _among(list_files(address, options), address, options)
+        listed = list_files(address, options)
+        return _completed(_slide_files(listed, address), options, listed)
     if file.suffix in SLIDE_SUFFIXES or (is_http(address) and not file.suffix):
         return _completed([file], options)
     from wsidask.tables import TABLE_SUFFIXES
@@ -95,7 +96,11 @@ def _matching(pattern: str, options: StorageOptions | None) -> list[SlideFile]:
     """The slides that a glob matches, and those in the folders that it matches."""
     from fsspec.utils import glob_translate
 
-    folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0] or "/"
+    folder = re.split(r"[*?]", pattern)[0].rpartition("/")[0] or "/"
+    try:
+        stat_file(folder, options)  # Brackets in the name of a folder that exists are no pattern.
+    except NotFoundError:
+        folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0] or "/"
     tail = pattern[len(folder) :].strip("/")
     matches = re.compile(glob_translate(re.sub(r"\*\*(?=[^/])", "**/*", tail))).match
     names_files = suffix_of(tail) in SLIDE_SUFFIXES and "**" not in tail
@@ -108,10 +113,6 @@ def _matching(pattern: str, options: StorageOptions | None) -> list[SlideFile]:
     if not any(map(is_matched, listed)):
         raise NotFoundError(f"nothing matches {public_url(pattern)}")
     return _completed([file for file in _slide_files(listed, folder) if is_matched(file)], options)
-
-
-def _among(listed: list[SlideFile], folder: str, options: StorageOptions | None) -> list[SlideFile]:
-    return _completed(_slide_files(listed, folder), options, listed)
 
 
 def _slide_files(listed: Sequence[SlideFile], folder: str) -> list[SlideFile]:
@@ -133,7 +134,7 @@ def _slide_files(listed: Sequence[SlideFile], folder: str) -> list[SlideFile]:
     slides = []
     for file in listed:
         parent, _, name = file.url.rpartition("/")
-        stem, _, extension = name.partition("::")[0].rpartition(".")
+        stem, _, extension = name.rpartition(".")
         suffix = "." + extension.lower()
         if suffix not in SLIDE_SUFFIXES or is_litter(name) or not is_searched(parent):
             continue

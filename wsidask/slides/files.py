@@ -2,17 +2,18 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from stat import S_ISREG
 from typing import Any
 
 import xxhash
 
 from wsidask.errors import FatalStorageError, NotFoundError, StorageError
-from wsidask.storage import StorageOptions, is_http, locate, public_url, retrying
+from wsidask.storage import AFTER_RETRIES, StorageOptions, is_http, locate, public_url, retrying
 
-_VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "modify", "created")
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "created")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,27 +67,34 @@ def stat_file(address: str, options: StorageOptions | None) -> SlideFile | None:
     except FatalStorageError:
         raise
     except StorageError as error:
-        if "retries" not in str(error):
-            # S3 says why it refuses, expired credentials for one, only in the body of an answer to a GET.
-            retrying(lambda: fs.cat_file(path, start=0, end=1), address)
+        if not str(error).endswith(AFTER_RETRIES):
+            _raise_if_fatal(lambda: fs.cat_file(f"{path}/-", start=0, end=1), address)
         raise
     return None if info["type"] == "directory" else _from_info(address, info)
 
 
+def _raise_if_fatal(get: Callable[[], object], address: str) -> None:
+    """S3 says why it refuses, expired credentials for one, only in the body of an answer to a GET."""
+    try:
+        retrying(get, address)
+    except FatalStorageError:
+        raise
+    except (StorageError, NotFoundError):
+        return
+
+
 def list_files(folder: str, options: StorageOptions | None, depth: int | None = None) -> list[SlideFile]:
-    """The files under a folder, down to a depth at which 1 is the folder's own. None if it is missing."""
+    """The files under a folder, down to a depth at which 1 is the folder's own. A missing one has none."""
+    if is_http(folder):
+        return []
     try:
         if "://" not in folder:
             return retrying(lambda: list(_walk(folder, depth, frozenset())), folder)
         fs, path = locate(folder, options)
-        if is_http(folder):
-            raise NotFoundError
         found = retrying(lambda: fs.find(path, maxdepth=depth, detail=True), folder)
     except NotFoundError:
         return []
     inside, prefix = path.strip("/"), folder.rstrip("/")
-    if "::" in folder:
-        return [_from_info(_chained(folder, name), info) for name, info in found.items()]
     return [
         _from_info(f"{prefix}/{name.lstrip('/').removeprefix(inside).lstrip('/')}", info)
         for name, info in found.items()
@@ -94,13 +102,9 @@ def list_files(folder: str, options: StorageOptions | None, depth: int | None = 
     ]
 
 
-def _chained(folder: str, name: str) -> str:
-    """The address of a file in an archive, such as zip://a.svs::s3://bucket/slides.zip."""
-    return f"{folder.partition('://')[0]}://{name}::{folder.partition('::')[2]}"
-
-
 def _from_info(address: str, info: Mapping[str, Any]) -> SlideFile:
-    version = next((info[key] for key in (*_VERSION_KEYS, "CRC") if info.get(key)), "")
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    version = version.timestamp() if isinstance(version, datetime) else version
     return SlideFile.at(address, info["size"], str(version).strip('"'))
 
 

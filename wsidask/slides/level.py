@@ -43,7 +43,7 @@ class Level(ABC):
 def downsample_between(
     full: tuple[int, int], size: tuple[int, int], tile: tuple[int, int]
 ) -> tuple[float, float] | None:
-    """The scale at which an image of `size` shows level 0, or None if by its shape it shows something else."""
+    """The scale at which an image of `size` shows level 0, or None if it has the shape of something else."""
     x, y = full[0] / size[0], full[1] / size[1]
     whole = max(1, round(max(x, y)))
     for downsample in 2 ** round(math.log2(whole)), whole:

@@ -71,7 +71,9 @@ def tissue_spots(pixels: Pixels) -> NDArray[np.bool_]:
     is_pinker_than_around = cv2.morphologyEx(tint, cv2.MORPH_TOPHAT, _SQUARE_5) > 4 + (detail >> 3)
 
     ink = _spot_shares(is_black | is_green_or_blue)
-    eosin = _spot_shares((pink >= 30) & (pink >= violet >> 1) & (cv2.subtract(green, blue) < pink >> 2)) >= 128
+    eosin = (
+        _spot_shares((pink >= 30) & (pink >= violet >> 1) & (cv2.subtract(green, blue) < pink >> 2)) >= 128
+    )
     faint = _spot_shares((is_pink | is_pinker_than_around) & (detail >= FAINT_CONTRAST)) > 0
     clear = (_spot_shares(detail >= CLEAR_CONTRAST) > 32) & (ink < 216)
     # The edges of strokes look like detail, so faint detail counts only away from ink.

@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 
 from wsidask.errors import SlideError
-from wsidask.slides.codecs import MAX_DECODED_PIXELS, NOT_RGB, decode_jpeg
+from wsidask.slides.codecs import MAX_DECODED_PIXELS, NOT_RGB, decode_jpeg, jpeg_shape
 from wsidask.slides.level import MemoryLevel
 from wsidask.slides.pixels import Pixels, to_rgb
 from wsidask.slides.quiet import quietly
@@ -31,13 +31,7 @@ def open_png(source: Source, head: bytes) -> Slide:
 
 def open_jpeg(source: Source) -> Slide:
     with HeaderStream(source) as stream:
-        stream.seek(2)
-        while True:
-            _, marker, length = struct.unpack(">BBH", stream.read(4))
-            if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):
-                break
-            stream.seek(-3 if marker == 0xFF else max(0, length - 2), io.SEEK_CUR)
-        _, height, width, components = struct.unpack(">BHHB", stream.read(6))
+        height, width, components = jpeg_shape(stream)
     if components < 3:
         raise SlideError(_GREY)
     return _picture("jpeg", width, height, source, lambda data: decode_jpeg(data, 1, width * height))

@@ -45,14 +45,20 @@ def shrunk(pixels: Pixels, shrink: int) -> Pixels:
 def resample(pixels: Pixels, width: int, height: int) -> Pixels:
     """Resize so that the result is about as sharp as a scan made at that size.
 
-    Source pixels are already means over their own area, so averaging them by area again blurs too much
-    unless the ratio is large. Linear interpolation adds the right blur near a ratio of two, cubic near one.
+    Source pixels are already means over their own area, and interpolation blurs them further by an amount
+    that falls with the square of the ratio. Three taps restore the difference; their two constants were
+    fitted to match the gradient and Laplacian energies of real tissue at three scales.
     """
     if pixels.shape[:2] == (height, width):
         return pixels
     ratio = max(pixels.shape[0] / height, pixels.shape[1] / width)
-    method = cv2.INTER_AREA if ratio > 2.2 else cv2.INTER_LINEAR if ratio > 1.4 else cv2.INTER_CUBIC
-    return cast(Pixels, cv2.resize(pixels, (width, height), interpolation=method))
+    if ratio > 2.2 or ratio == 2 or ratio < 0.7:
+        method = cv2.INTER_AREA if ratio > 1 else cv2.INTER_CUBIC
+        return cast(Pixels, cv2.resize(pixels, (width, height), interpolation=method))
+    boost = 0.2 / ratio**2 - 0.069
+    taps = np.array([-boost, 1 + 2 * boost, -boost], np.float32)
+    linear = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+    return cast(Pixels, cv2.sepFilter2D(linear, -1, taps, taps, borderType=cv2.BORDER_REPLICATE))
 
 
 def from_ycbcr(pixels: Pixels) -> Pixels:

@@ -22,7 +22,7 @@ HEADER_BLOCK_BYTES = 16 << 10
 MAX_REQUEST_BYTES = 16 << 20
 PREFETCH_BYTES = 48 << 20
 PARALLEL_REQUESTS = 12
-GAP_SHARE = 0.22
+GAP_SHARE = 0.2
 """How much may be read and thrown away to save requests, as a share of what is wanted."""
 FEW_REQUESTS = 32
 
@@ -48,11 +48,6 @@ class Source:
         """The start of the file, which tells its format and holds most headers."""
         return self.read(0, HEADER_BLOCK_BYTES)
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether all of the file is in memory."""
-        return self._whole is not None
-
     def read(self, start: int, end: int) -> bytes:
         """Bytes from `start` up to `end` or the end of the file."""
         end = min(end, self.size)
@@ -69,9 +64,23 @@ class Source:
                 raise StorageError(f"{self.url}: the file changed while it was being read")
         return self._whole[start:end]
 
+    def plan(
+        self, starts: NDArray[np.int64], ends: NDArray[np.int64]
+    ) -> tuple[NDArray[np.intp], list[list[int]]]:
+        """The number of the request that fetches each range (-1 if it is empty), and each request's span."""
+        requests = np.where(ends > starts, 0, -1)
+        order = np.flatnonzero(ends > starts)
+        if self._whole or not len(order):
+            return requests, [[0, self.size]]
+        order = order[np.argsort(starts.flat[order], kind="stable")]
+        starts, ends = starts.flat[order], ends.flat[order]
+        requests.flat[order] = merged = merge_ranges(starts, ends)
+        firsts = np.flatnonzero(np.diff(merged, prepend=-1))
+        return requests, np.stack([starts[firsts], np.maximum.reduceat(ends, firsts)], axis=1).tolist()
+
     def read_ahead(self, spans: Sequence[Sequence[int]]) -> Iterator[bytes]:
         """Each span's bytes in turn, while the later ones are being fetched."""
-        if len(spans) < 2 or self.is_whole or (self.is_local and sum(b - a for a, b in spans) < 4 << 20):
+        if len(spans) < 2 or self._whole or (self.is_local and sum(b - a for a, b in spans) < 4 << 20):
             yield from (self.read(start, end) for start, end in spans)
             return
         pending: deque[Future[bytes]] = deque()
@@ -160,10 +169,10 @@ class HeaderStream(io.RawIOBase):
         if self._failure:
             raise self._failure
         first, ahead = max(0, start - HEADER_BLOCK_BYTES // 4), HEADER_BLOCK_BYTES
-        if self._blocks and not self._source.is_local:
-            previous, block = self._blocks[0]
-            if previous <= start < previous + len(block) + 4 * HEADER_BLOCK_BYTES:
-                ahead = min(2 * len(block), 4 << 20) if end - start < 64 else ahead
+        previous, block = self._blocks[0]
+        is_walking = end - start < 64 and previous < start < previous + len(block) + 4 * HEADER_BLOCK_BYTES
+        if is_walking and previous > 0 and not self._source.is_local:
+            ahead = min(2 * len(block), 4 << 20)
         try:
             block = self._source.read(first, end + ahead)
         except WsidaskError as error:
@@ -196,9 +205,11 @@ def digest(file: SlideFile, options: StorageOptions | None = None) -> str:
     """A fingerprint of a slide's content, from its size and five windows spread over its largest file."""
     source = Source(max(file.members or [file], key=lambda member: member.size), options)
     try:
-        window = 32 << 10
+        window = 8 << 10
         starts = [(source.size - window) * quarter // 4 for quarter in range(5)]
-        spans = [(0, source.size)] if source.size <= 1 << 20 else [(at, at + window) for at in starts]
+        spans = (
+            [(0, source.size)] if source.size <= SMALL_FILE_BYTES else [(at, at + window) for at in starts]
+        )
         fingerprint = xxhash.xxh3_128(b"%d" % (file.size if file.members else source.size))
         for data in source.read_ahead(spans):
             fingerprint.update(data)

@@ -1,4 +1,4 @@
-"""The TIFF family: which pages are the pyramid, and at what resolution. Labels and macros are never levels."""
+"""The TIFF family: which pages are the pyramid (never a label or a macro), and at what resolution."""
 
 import math
 import re

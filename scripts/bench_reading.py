@@ -1,0 +1,243 @@
+"""How fast slides become tiles: beside other readers, for small files, and from object storage.
+
+python scripts/bench_reading.py FOLDER [readers] [small] [listing] [storage]
+
+The slides are mosaics of real fields (WSIDASK_TEST_DATA), built once in FOLDER. `storage` needs MinIO on PATH.
+"""
+
+import argparse
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from scripts import mosaic
+from tests.proxy import Proxy
+from wsidask.recipe import Recipe
+from wsidask.slides import Tiling, digest, discover, open_slide, stat
+
+SLIDES = {
+    "jpeg-0.5.svs": {"mpp": 0.5, "size_mm": (12, 8)},
+    "jpeg-0.25.svs": {"mpp": 0.25, "size_mm": (7, 5)},
+    "jpeg-0.265.svs": {"mpp": 0.265, "size_mm": (7, 5)},
+    "jpeg2000-0.5.svs": {"mpp": 0.5, "size_mm": (3.5, 2.5), "codec": "jpeg2000"},
+    "jpeg-0.5.ndpi": {"mpp": 0.5, "size_mm": (6, 4)},
+}
+TYPICAL = {"mpp": 0.5, "size_mm": (30, 24)}
+
+
+def least(action, clock=time.process_time, repeats=3):
+    """The least time of a few runs, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        result = action()
+        times.append(clock() - start)
+    return min(times), result
+
+
+def deliver(file, input_px, mpp=None, options=None, recipe=None):
+    """Everything that indexing asks of a slide. Returns the number of tiles."""
+    digest(file, options)
+    with open_slide(file, options) as slide:
+        return sum(
+            len(cells) for cells, _ in Tiling(slide, recipe or Recipe(), mpp or slide.mpp, input_px).batches()
+        )
+
+
+def rivals(path):
+    """For each other reader, a function that opens the slide and gives its downsamples and a read function."""
+    import fastslide
+    import openslide
+    import tiffslide
+
+    def with_openslide():
+        slide = openslide.OpenSlide(path)
+        return slide.level_downsamples, lambda *box: cv2.cvtColor(
+            np.asarray(slide.read_region(*box)), cv2.COLOR_RGBA2RGB
+        )
+
+    def with_tiffslide():
+        slide = tiffslide.TiffSlide(path)
+        return slide.level_downsamples, lambda *box: slide.read_region(*box, as_array=True)
+
+    def with_fastslide():
+        slide = fastslide.FastSlide.from_file_path(path)
+        slide.set_cache(256 << 20)
+
+        def read(place, level, size):
+            return slide.read_region(slide.convert_level0_to_level_native(*place, level), level, size).numpy()
+
+        return slide.level_downsamples, read
+
+    return {"OpenSlide": with_openslide, "tiffslide": with_tiffslide, "fastslide": with_fastslide}
+
+
+def read_cells(opener, cells, cell_px, input_px):
+    """The same cells from the coarsest sufficient level, with the quickest resize that does not alias."""
+    downsamples, read = opener()
+    level = max(n for n, downsample in enumerate(downsamples) if downsample <= 1.1 * cell_px / input_px)
+    side = round(cell_px / downsamples[level])
+    for row, column in cells:
+        tile = read((round(column * cell_px), round(row * cell_px)), level, (side, side))
+        if side != input_px:
+            method = cv2.INTER_AREA if side >= 2 * input_px else cv2.INTER_LINEAR
+            cv2.resize(tile, (input_px, input_px), interpolation=method)
+
+
+def compare(path, input_px):
+    with open_slide(path) as slide:
+        mask_s, tissue = least(lambda: Tiling(slide, Recipe(), slide.mpp, input_px).tissue)
+        tiling, cells = Tiling(slide, Recipe(), slide.mpp, input_px), np.argwhere(tissue).tolist()
+        tiling.tissue = tissue
+        ours_s, _ = least(lambda: sum(len(tiles) for _, tiles in tiling.batches()))
+        cell_px, shrink = Recipe().cell_px(slide.mpp), slide.views(256 / slide.mpp / input_px)[0].shrink
+    theirs_s = {
+        name: least(lambda opener=opener: read_cells(opener, cells, cell_px, input_px), repeats=2)[0]
+        for name, opener in rivals(str(path)).items()
+    }
+    ms = " | ".join(f"{1e3 * seconds / len(cells):.2f}" for seconds in (*theirs_s.values(), ours_s, mask_s))
+    print(
+        f"| {path.name} | {input_px} | 1/{shrink} | {ms} | {min(theirs_s.values()) / ours_s:.1f}x |",
+        flush=True,
+    )
+
+
+def readers(folder, data):
+    print("CPU ms a tissue tile. The other readers are given the mask.\n")
+    print(
+        "| slide | tile px | scaled | OpenSlide | tiffslide | fastslide | wsidask | its mask | against the fastest |"
+    )
+    for name, settings in SLIDES.items():
+        for input_px in 256, 128:
+            compare(mosaic.build(folder / name, data, **settings), input_px)
+
+
+def small(folder, data, count=1000):
+    fields, random = mosaic.read_fields(data), np.random.default_rng(0)
+    print(f"CPU ms an image, for {count} images: fingerprint, open, mask and tiles.\n")
+    print("| image | tiles | decoding alone | wsidask, mask none | wsidask, mask auto |")
+    for suffix, side, tile_px in [("png", 96, 96), ("jpg", 96, 96), ("jpg", 512, 256), ("tiff", 512, 256)]:
+        images = folder / f"small-{side}-{suffix}"
+        if not images.exists():
+            images.mkdir(parents=True)
+            for number, (y, x) in enumerate(random.integers(0, 4000, (count, 2))):
+                path, image = images / f"{number}.{suffix}", fields[y : y + side, x : x + side]
+                if suffix == "tiff":
+                    tifffile.imwrite(path, image, tile=(256, 256), compression="jpeg")
+                else:
+                    cv2.imwrite(str(path), image[..., ::-1])
+        files = discover([images])
+        times = [least(lambda files=files: [cv2.imread(file.url).shape for file in files], repeats=1)[0]]
+        for mask in "none", "auto":
+            recipe = Recipe(tile_px=tile_px, mask=mask)
+            start = time.process_time()
+            tiles = sum(deliver(file, tile_px // 2, 1.0, recipe=recipe) for file in files)
+            times.append(time.process_time() - start)
+        ms = " | ".join(f"{1e3 * seconds / count:.2f}" for seconds in times)
+        print(f"| {side} px {suffix} | {tiles / count:.1f} | {ms} |", flush=True)
+
+
+def listing(folder, _, count=100_000):
+    tree = folder / "listing"
+    if not tree.exists():
+        for number in range(count):
+            (tree / str(number // 500)).mkdir(parents=True, exist_ok=True)
+            (tree / str(number // 500) / f"{number}.svs").touch()
+    seconds, files = least(lambda: discover([tree]))
+    print(f"Found {len(files):,} local slides in {seconds:.1f} CPU s.")
+
+
+@contextmanager
+def minio():
+    import s3fs
+
+    keys = {"AWS_ACCESS_KEY_ID": "dummy-access-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret-key"}
+    os.environ.update(keys, AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
+    settings = dict(zip(["MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"], keys.values(), strict=True))
+    settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    with tempfile.TemporaryDirectory() as disk:
+        command, quiet = ["minio", "server", disk, "--address", address], subprocess.DEVNULL
+        with subprocess.Popen(command, env=os.environ | settings, stdout=quiet, stderr=quiet) as server:
+            try:
+                time.sleep(2)
+                yield s3fs.S3FileSystem(endpoint_url=f"http://{address}"), f"http://{address}"
+            finally:
+                server.kill()
+
+
+def serve_proxy(upstream, pipe):
+    """In a process of its own, so that it does not share the reader's interpreter lock."""
+    with Proxy(upstream, latency_s=0.03) as proxy:
+        pipe.send(proxy.options)
+        while pipe.recv():
+            pipe.send((proxy.requests, proxy.bytes))
+            proxy.reset()
+
+
+def needed_bytes(path, input_px):
+    """The stored tiles under tissue cells, at the level that serves them, plus all of the mask's level."""
+    with open_slide(path) as slide, tifffile.TiffFile(path) as tiff:
+        tissue = Tiling(slide, Recipe(), slide.mpp, input_px).tissue
+        number = slide.levels.index(slide.views(256 / slide.mpp / input_px)[0].level)
+        page, step = tiff.pages[number], 256 / slide.mpp / slide.levels[number].downsample[0] / 256
+        counts = np.reshape(page.databytecounts, page.chunked[:2])
+        used = np.zeros(counts.shape, bool)
+        for (top, left), (bottom, right) in (
+            (cell * step, (cell + 1) * step) for cell in np.argwhere(tissue)
+        ):
+            used[int(top) : int(np.ceil(bottom)), int(left) : int(np.ceil(right))] = True
+        return counts[used].sum() + sum(tiff.pages[-1].databytecounts)
+
+
+def storage(folder, data):
+    path = mosaic.build(folder / "typical.svs", data, **TYPICAL)
+    print(
+        f"One slide of {path.stat().st_size / 1e6:.0f} MB from MinIO, with 30 ms added to each request. Wall time.\n"
+    )
+    print("| tile px | tiles | requests | bytes / needed | local s | S3 s | share of local throughput |")
+    context = multiprocessing.get_context("spawn")
+    with minio() as (fs, endpoint):
+        fs.mkdir("slides")
+        fs.put_file(str(path), "slides/typical.svs")
+        pipe, far_end = context.Pipe()
+        context.Process(target=serve_proxy, args=(endpoint, far_end), daemon=True).start()
+        options = pipe.recv()
+        remote = stat("s3://slides/typical.svs", options)
+        for input_px in 256, 128:
+            local_s, tiles = least(lambda px=input_px: deliver(stat(path), px), time.perf_counter)
+            pipe.send(True)
+            pipe.recv()
+            remote_s, _ = least(lambda px=input_px: deliver(remote, px, options=options), time.perf_counter)
+            pipe.send(True)
+            requests, size = (total / 3 for total in pipe.recv())
+            figures = (
+                f"{requests:.0f} | {size / needed_bytes(path, input_px):.2f} | {local_s:.2f} | {remote_s:.2f}"
+            )
+            print(f"| {input_px} | {tiles} | {figures} | {local_s / remote_s:.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (readers, small, listing, storage)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(parts)}; all by default")
+    arguments = parser.parse_args()
+    for name in arguments.parts or parts:
+        parts[name](arguments.folder, os.environ["WSIDASK_TEST_DATA"])
+        print()

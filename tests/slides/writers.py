@@ -1,0 +1,152 @@
+"""Small slides in every layout, drawn and written on the spot."""
+
+from functools import cache
+
+import cv2
+import imagecodecs
+import numpy as np
+import tifffile
+
+from wsidask.recipe import Recipe
+from wsidask.slides import Tiling, open_slide
+
+GLASS = 242
+
+
+@cache
+def tissue(height=1024, width=1024, seed=0):
+    """Purple nuclei on mottled pink, as if at 1 micron a pixel."""
+    random = np.random.default_rng(seed)
+
+    def noise(grain_px):
+        coarse = random.standard_normal((height // grain_px + 2, width // grain_px + 2), np.float32)
+        return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+
+    stains = cv2.merge([np.clip(noise(7) - 0.5, 0, 1), np.clip(0.5 + 0.15 * noise(20), 0, 1)])
+    density = cv2.transform(stains, np.array([[0.9, 0.1], [1.0, 0.8], [0.4, 0.25]]))
+    image = (GLASS * np.exp(-density)).astype(np.uint8)
+    image.flags.writeable = False
+    return image
+
+
+def glass(height, width, colour=GLASS):
+    return np.full((height, width, 3), colour, np.uint8)
+
+
+def reduced(image, downsample):
+    size = int(image.shape[1] / downsample), int(image.shape[0] / downsample)
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def write_tiff(path, image, mpp=1.0, downsamples=(1,), **options):
+    """A generic pyramid, tiled and lossless unless the options say otherwise."""
+    options = {"tile": (256, 256), "photometric": "rgb", "metadata": None} | options
+    if mpp:
+        options |= {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "centimeter"}
+    with tifffile.TiffWriter(path) as tiff:
+        for downsample in downsamples:
+            tiff.write(
+                image if downsample == 1 else reduced(image, downsample),
+                subfiletype=int(downsample > 1),
+                **options,
+            )
+    return path
+
+
+def write_svs(path, image, details=b"|MPP = 1.0", downsamples=(1, 4), **options):
+    description = b"Aperio Image Library v12.0.0\r\n" + details
+    return write_tiff(
+        path, image, None, downsamples, description=description, **{"compression": "jpeg"} | options
+    )
+
+
+def overwrite_tiles(path, page, indices=None, fill=lambda count: bytes(count)):
+    with tifffile.TiffFile(path) as tiff:
+        spans = list(zip(tiff.pages[page].dataoffsets, tiff.pages[page].databytecounts, strict=True))
+    with open(path, "r+b") as file:
+        for index in range(len(spans)) if indices is None else indices:
+            file.seek(spans[index][0])
+            file.write(fill(spans[index][1]))
+
+
+def write_dicom(folder, image, mpp=1.0, series="1.2.3", codec="jpeg", table="basic", sparse=False):
+    """A series of two levels and a black label. A sparse one lists its frames backwards and lacks the first."""
+    from pydicom import Dataset, encaps, uid
+    from pydicom.dataset import FileMetaDataset
+
+    def item(**elements):
+        dataset = Dataset()
+        dataset.update(elements)
+        return dataset
+
+    syntax, colours, encode = {
+        "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", lambda tile: imagecodecs.jpeg8_encode(tile, level=90)),
+        "jpeg2000": (
+            uid.JPEG2000Lossless,
+            "YBR_RCT",
+            lambda tile: imagecodecs.jpeg2k_encode(tile, codecformat="j2k"),
+        ),
+        "none": (uid.ExplicitVRLittleEndian, "RGB", np.ndarray.tobytes),
+    }[codec]
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = [("VOLUME", image), ("VOLUME", reduced(image, 4)), ("LABEL", reduced(image, 8) * 0)]
+    for number, (kind, pixels) in enumerate(parts):
+        height, width = pixels.shape[:2]
+        padded = np.pad(pixels, ((0, -height % 128), (0, -width % 128), (0, 0)), "edge")
+        places = [(y, x) for y in range(0, height, 128) for x in range(0, width, 128)]
+        places = places[:0:-1] if sparse and number == 0 else places
+        frames = [encode(np.ascontiguousarray(padded[y : y + 128, x : x + 128])) for y, x in places]
+        spacing = item(PixelSpacing=[round(mpp * image.shape[1] / width / 1000, 9)] * 2)
+        dataset = item(
+            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage, SOPInstanceUID=f"{series}.{number}",
+            SeriesInstanceUID=series, ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
+            Rows=128, Columns=128, TotalPixelMatrixRows=height, TotalPixelMatrixColumns=width,
+            SamplesPerPixel=3, PhotometricInterpretation=colours, PlanarConfiguration=0,
+            BitsAllocated=8, BitsStored=8, HighBit=7, PixelRepresentation=0,
+            NumberOfFrames=len(frames), DimensionOrganizationType="TILED_FULL",
+            SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[spacing])],
+        )
+        if sparse:
+            dataset.DimensionOrganizationType = "TILED_SPARSE"
+            positions = [
+                item(RowPositionInTotalImagePixelMatrix=y + 1, ColumnPositionInTotalImagePixelMatrix=x + 1)
+                for y, x in places
+            ]
+            dataset.PerFrameFunctionalGroupsSequence = [
+                item(PlanePositionSlideSequence=[p]) for p in positions
+            ]
+        if codec == "none":
+            dataset.PixelData = b"".join(frames)
+        elif table == "extended":
+            dataset.PixelData, dataset.ExtendedOffsetTable, dataset.ExtendedOffsetTableLengths = (
+                encaps.encapsulate_extended(frames)
+            )
+        else:
+            dataset.PixelData = encaps.encapsulate(frames, has_bot=table == "basic")
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.save_as(folder / f"{series}-{number}.dcm", enforce_file_format=True)
+    return folder / f"{series}-0.dcm"
+
+
+def whole(path, options=None):
+    with open_slide(path, options) as slide:
+        return slide.read_region(0, 0, slide.width_px, slide.height_px, slide.width_px, slide.height_px)
+
+
+def tiles_of(slide, mpp=None, input_px=128, window=None, **recipe):
+    """The tissue mask, and the tiles by flat index."""
+    tiling = Tiling(slide, Recipe(**recipe), mpp or slide.mpp, input_px, window)
+    pairs = [pair for cells, tiles in tiling.batches() for pair in zip(cells.tolist(), tiles, strict=True)]
+    assert len(dict(pairs)) == len(pairs)
+    return tiling.tissue, dict(pairs)
+
+
+def read_tiles(path, options=None, **settings):
+    with open_slide(path, options) as slide:
+        return tiles_of(slide, **settings)
+
+
+def difference(first, second):
+    assert np.shape(first) == np.shape(second)
+    return np.abs(np.asarray(first, np.int16) - second).mean()
