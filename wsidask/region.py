@@ -12,7 +12,7 @@ from wsidask.matrix import Window
 from wsidask.storage import Location, redact
 
 if TYPE_CHECKING:
-    from shapely import Geometry
+    from shapely.geometry.base import BaseGeometry
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,7 +25,7 @@ class Region:
     y: float | None = None
     width: float | None = None
     height: float | None = None
-    polygon: "Geometry | None" = None
+    polygon: "BaseGeometry | None" = None
     name: str = ""
 
     def __post_init__(self) -> None:
@@ -87,7 +87,7 @@ def _centred(start_px: float, stop_px: float, cell_px: float, count: int) -> sli
     return slice(start, max(stop, start + 1))
 
 
-def _covered(polygon: "Geometry", rows: slice, columns: slice, cell_px: float) -> NDArray[np.bool_]:
+def _covered(polygon: "BaseGeometry", rows: slice, columns: slice, cell_px: float) -> NDArray[np.bool_]:
     import shapely
 
     y, x = (np.mgrid[rows, columns] + 0.5) * cell_px

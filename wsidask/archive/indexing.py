@@ -134,16 +134,26 @@ class _Run:
         find: Callable[[Sequence[Location], StorageOptions | None], list[SlideFile]],
         reading: type[Reading],
     ) -> Archive:
-        get, writer = self.options.get, self.writer
+        options, writer = self.options, self.writer
         self._model()
         if not sources:
             raise InputError("name at least one slide, folder, glob or table to index")
         table = MetadataSource(
-            get("metadata"), self.storage, get("key_column"), get("patient_column"), get("columns")
+            options.get("metadata"),
+            self.storage,
+            options.get("key_column"),
+            options.get("patient_column"),
+            options.get("columns"),
         )
         urls = [public_url(source) for source in sources]
         intake = Intake(
-            urls, find(sources, self.storage), self.storage, table, get("mpp"), bool(get("restore")), reading
+            urls,
+            find(sources, self.storage),
+            self.storage,
+            table,
+            options.get("mpp"),
+            bool(options.get("restore")),
+            reading,
         )
         if reading is Reading and urls == [intake.files[0].url] and urls[0] not in writer.urls:
             _refuse_stranger(intake.files[0], self.storage)
@@ -162,8 +172,8 @@ class _Run:
             collect(writer)
         archive = Archive(
             writer.objects.address,
-            client=get("client"),
-            scheduler=get("scheduler"),
+            client=options.get("client"),
+            scheduler=options.get("scheduler"),
             storage_options=self.storage,
             store_options=writer.objects.options,
         )
@@ -171,15 +181,15 @@ class _Run:
         return archive
 
     def _model(self) -> Model:
-        manifest, get = self.writer.manifest, self.options.get
+        manifest, options = self.writer.manifest, self.options
         if manifest.recipe and not manifest.fit:
             raise InputError(f"{self.writer.objects.url} holds bare codes; index slides into another store")
-        asked = {name: get(name) for name in Recipe.__struct_fields__}
-        recipe = choose_recipe(manifest.recipe, get("preset"), **asked)
+        asked = {name: options.get(name) for name in Recipe.__struct_fields__}
+        recipe = choose_recipe(manifest.recipe, options.get("preset"), **asked)
         return read_model(self.writer.objects, manifest) if manifest.fit else Model.create(recipe)
 
     def _carry_out(self, planned: Plan) -> None:
-        get, writer = self.options.get, self.writer
+        options, writer = self.options, self.writer
         if not planned.jobs:
             self._amend(planned)
             return
@@ -188,17 +198,23 @@ class _Run:
         from wsidask.cluster.refitting import Fitter
         from wsidask.cluster.tasks import Tasks
 
-        model, keep = self._model(), bool(get("keep_features")) or writer.manifest.keep_features
+        model, keep = self._model(), bool(options.get("keep_features")) or writer.manifest.keep_features
         entries = [
             *map(planned.descriptions.apply, writer.entries.values()),
             *(job.entry for job in planned.jobs),
         ]
         labels = Labels.gather(
-            {e.slide_id: e.metadata for e in entries}, get("label_column"), get("annotations"), self.storage
+            {e.slide_id: e.metadata for e in entries},
+            options.get("label_column"),
+            options.get("annotations"),
+            self.storage,
         )
-        with cluster(get("client"), get("scheduler"), get("workers")) as client, Tasks(client) as tasks:
+        with (
+            cluster(options.get("client"), options.get("scheduler"), options.get("workers")) as client,
+            Tasks(client) as tasks,
+        ):
             self._amend(planned)
-            fitter = Fitter(writer, tasks, labels, self.storage, keep, get("progress", True))
+            fitter = Fitter(writer, tasks, labels, self.storage, keep, options.get("progress", True))
             for entry in ingest(fitter.prepare(model, planned.jobs), planned.jobs, planned.descriptions):
                 self.outcomes[entry.url] = entry
 

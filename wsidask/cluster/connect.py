@@ -46,7 +46,7 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
 
     async def ask() -> dict[str, Any]:
         assert client.scheduler is not None
-        return await asyncio.wait_for(client.scheduler.identity(n_workers=-1), CONNECT_SECONDS)
+        return dict(await asyncio.wait_for(client.scheduler.identity(n_workers=-1), CONNECT_SECONDS))
 
     try:
         if client.status != "running":

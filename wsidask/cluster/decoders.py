@@ -119,7 +119,7 @@ def serve() -> None:
     replies: BinaryIO = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a codec prints must not be taken for a reply.
     steps: Iterator[object] = iter(())
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
         work = pickle.load(sys.stdin.buffer)
         try:
             steps = work() if work else steps

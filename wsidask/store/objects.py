@@ -6,13 +6,12 @@ import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 
-from wsidask.errors import NotFoundError
+from wsidask.errors import NotFoundError, StorageError
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 
 T = TypeVar("T")
@@ -53,12 +52,13 @@ class Objects:
     def write(self, key: str, content: bytes | memoryview) -> None:
         """Put an object in place, whole or not at all."""
         if not self.folder:
-            return self._request(key, lambda path: self._fs.pipe_file(path, bytes(content)))
-        place = partial(self._request, key, lambda path: _place(Path(path), content, os.replace))
+            self._request(key, lambda path: self._fs.pipe_file(path, bytes(content)))
+            return
         for _ in range(_PURGE_RACES):
             with suppress(NotFoundError, FileExistsError):  # A purge took the folder from under the file.
-                return place()
-        return place()
+                self._request(key, lambda path: _place(Path(path), content, os.replace))
+                return
+        raise StorageError(f"cannot write {self.url}/{key}: its folder keeps vanishing")
 
     def create(self, key: str, content: bytes) -> bool:
         """Write an object unless the key is taken, and say whether the key now holds this content."""
