@@ -90,7 +90,7 @@ def cover(tissue: NDArray[np.bool_], entry: Entry, width: int, height: int) -> N
             (height, width), (entry.height_px, entry.width_px), tissue.shape, strict=True
         )
     )
-    return np.pad(tissue, (0, 1))[np.ix_(rows, columns)]
+    return np.pad(tissue, (0, 1)).take(rows, axis=0).take(columns, axis=1)
 
 
 def _marked(thumbnail: Pixels, covered: NDArray[np.bool_]) -> Pixels:

@@ -42,12 +42,12 @@ class Picture:
 
     @property
     def scale_bar(self) -> tuple[str, float] | None:
-        """A round length and its share of the picture's width, which is at most a third."""
+        """A round length and its share of the picture's width, which is at most a half."""
         if not self.mpp or not self.uri:
             return None
         width_um = self.box.width * self.mpp
-        decade = 10 ** math.floor(math.log10(width_um / 3))
-        length_um = decade * next((step for step in (5, 2) if step * decade <= width_um / 3), 1)
+        decade = 10 ** math.floor(math.log10(width_um / 2))
+        length_um = decade * next((step for step in (5, 2) if step * decade <= width_um / 2), 1)
         return f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm", length_um / width_um
 
 

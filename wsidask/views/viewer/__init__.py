@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -34,13 +35,14 @@ def serve(
     archive: "Archive", *, port: int | None = None, token: str | None = None, label_column: str | None = None
 ) -> None:
     """Print the viewer's link, and serve until interrupted."""
+    token = token or os.environ.get("WSIDASK_TOKEN")
     with serving(archive, port=port, token=token, label_column=label_column) as viewer:
-        # Printed, not logged: a log may be kept or shipped, and the link holds the token.
-        print(
-            f"Open this link, and stop the viewer with Ctrl+C:\n  {viewer.link}", file=sys.stderr, flush=True
-        )
+        # Printed, not logged: logs are kept and shipped. A token of the user's own outlives this run.
+        link = f"{viewer.url}/?token=YOUR_TOKEN" if token else viewer.link
+        print(f"Open this link, and stop the viewer with Ctrl+C:\n  {link}", file=sys.stderr, flush=True)
         with suppress(KeyboardInterrupt):
-            viewer.thread.join()
+            while viewer.thread.is_alive():
+                time.sleep(1)
 
 
 @contextmanager
@@ -55,7 +57,7 @@ def serving(
     from wsidask.views.viewer.app import make_app
     from wsidask.views.viewer.live import Live
 
-    token = token or os.environ.get("WSIDASK_TOKEN") or secrets.token_hex(24)
+    token = token or secrets.token_hex(24)
     if len(token) < MIN_TOKEN_LENGTH or not token.isascii():
         raise InputError(f"a token needs at least {MIN_TOKEN_LENGTH} characters, all of them ASCII")
     with _listener(port) as listener:

@@ -18,7 +18,7 @@ from wsidask.storage import redact
 from wsidask.views import geojson, pictures
 from wsidask.views.pictures import Box
 from wsidask.views.report import report_html, searched_box
-from wsidask.views.viewer.live import Live
+from wsidask.views.viewer.live import Live, entries_of
 from wsidask.views.viewer.queries import LIMITS, ImageQuery, RegionQuery, Sides, Terms
 
 _ENTRY_FIELDS = ("slide_id", "url", "state", "reason", "tiles", "mpp", "width_px", "height_px", "cell_px")
@@ -130,11 +130,13 @@ def _answer(live: Live, name: str, hits: Hits) -> Response:
     return json_response(
         {
             "search": name,
+            "version": hits.source.snapshot.manifest.version,
             "query": about,
             "route": hits.route,
             "notes": hits.notes,
             "tally": [{"label": redact(label), "hits": count} for label, count in hits.vote(column).items()],
             "hits": list(map(_public, hits)),
+            "mpp": {entry.slide_id: entry.mpp for entry in entries_of(hits)},
         }
     )
 

@@ -36,6 +36,7 @@ _READS: dict[str, tuple[Callable[..., Response], type]] = {
 }
 _STATUSES = {
     msgspec.DecodeError: 400,
+    UnicodeDecodeError: 400,
     ClientDisconnect: 400,
     InputError: 400,
     NotFoundError: 404,

@@ -113,6 +113,9 @@ class Live:
         return hits
 
     def _holds(self, hits: Hits) -> bool:
-        """Whether the query's slide and those of the hits are still as they were."""
-        entries = [hit.entry for hit in hits] + ([hits.query.own] if hits.query.own else [])
-        return all(self.shelf.entries.get(entry.slide_id) == entry for entry in entries)
+        return all(self.shelf.entries.get(entry.slide_id) == entry for entry in entries_of(hits))
+
+
+def entries_of(hits: Hits) -> list[Entry]:
+    """The slides of the hits and of the query."""
+    return [hit.entry for hit in hits] + ([hits.query.own] if hits.query.own else [])

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Semaphore
-from typing import Annotated, TypeAlias
+from typing import Annotated, TypeAlias, cast
 
 import msgspec
 import shapely
@@ -59,7 +59,7 @@ class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     @property
     def keywords(self) -> SearchOptions:
         keywords = {name: getattr(self, name) for name in Options.__struct_fields__}
-        return SearchOptions(**keywords | {"where": parse_where(self.where)})  # type: ignore[typeddict-item]
+        return cast(SearchOptions, keywords | {"where": parse_where(self.where)})
 
 
 class RegionQuery(Options, kw_only=True):

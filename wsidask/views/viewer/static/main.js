@@ -1,6 +1,6 @@
 // Joins the list, the slide and the results, and follows the archive as it changes.
 
-import { $, address, json, turns } from "./common.js";
+import { $, address, json, show, turns } from "./common.js";
 import { Library } from "./library.js";
 import * as results from "./results.js";
 import { Stage } from "./stage.js";
@@ -11,7 +11,7 @@ history.replaceState(null, "", document.baseURI + location.hash); // Takes the t
 
 let archive, query, answer;
 const [openTurn, searchTurn] = [turns(), turns()];
-const searchRegion = (region) => search({ region: { slide: stage.slide.slide_id, ...region }, mpp: stage.slide.mpp });
+const searchRegion = (region) => search({ region: { slide: stage.slide.slide_id, ...region } });
 const stage = new Stage(searchRegion);
 const library = new Library(
   (id) => {
@@ -65,8 +65,7 @@ async function search(asked) {
       : json(address("search"), JSON.stringify({ ...region, ...options })));
     if (!newest()) return;
     answer = found;
-    const widthUm = found.query.box?.[2] * mpp;
-    results.present(found, { snapshot, widthUm, labelColumn: archive.label_column, onOpen: open });
+    results.present(found, { snapshot, labelColumn: archive.label_column, onOpen: open });
   } catch (error) {
     if (!newest()) return;
     results.clear();
@@ -93,14 +92,20 @@ function offer(file) {
 /** Bring the page in line with a new version of the archive. */
 async function follow() {
   const latest = await json(address("archive"));
+  const gone = (handle) => (error) => error.status === 404 && handle();
+  const shown = answer;
+  if (shown && shown.version < latest.version) {
+    await json(address("result", { search: shown.search })).then(
+      () => (shown.version = latest.version),
+      gone(() => answer === shown && again()),
+    );
+  }
   if (latest.version === archive?.version) return;
   library.describe((archive = latest));
-  const gone = (handle) => (error) => error.status === 404 && handle();
   const id = stage.slide?.slide_id;
   const stillOpen = () => stage.slide?.slide_id === id;
   await Promise.all([
     library.relist(),
-    answer && json(address("result", { search: answer.search })).catch(gone(again)),
     id &&
       json(address("slide", { slide: id })).then(
         (slide) => stillOpen() && stage.describe(slide),
@@ -125,10 +130,11 @@ $("similar").onchange = decorate;
 for (const id of ["k", "per-slide", "own", "narrow"]) $(id).onchange = again;
 
 stage.close($("blank").textContent);
-await follow().catch(({ message }) => results.say(message, true));
+const keepUp = () => follow().then(() => show($("outage"), ""), ({ message }) => show($("outage"), `No connection: ${message}`));
+await keepUp();
 const first = wanted || $("slides").querySelector("button:has(img)")?.value;
 if (first) open(first);
 while (true) {
   await new Promise((resolve) => setTimeout(resolve, FOLLOW_MS));
-  if (!document.hidden) await follow().catch(({ message }) => results.say(message, true));
+  if (!document.hidden) await keepUp();
 }

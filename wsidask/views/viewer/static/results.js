@@ -4,7 +4,7 @@ import { $, address, ask, element, roundLength, show } from "./common.js";
 
 const PICTURE_PX = devicePixelRatio > 1 ? 384 : 256;
 
-export const boxOf = ({ x, y, width, height }) => [x, y, width, height];
+const boxOf = ({ x, y, width, height }) => [x, y, width, height];
 
 export function say(text, isFault = false) {
   show($("status"), text && text[0].toUpperCase() + text.slice(1));
@@ -20,9 +20,9 @@ export function select(tile) {
   for (const other of document.querySelectorAll(".tile")) other.ariaCurrent = other === tile;
 }
 
-/** `widthUm` is that of the query, and so of the hits. `snapshot` is the address of an uploaded query. */
-export function present(answer, { snapshot, widthUm, labelColumn, onOpen }) {
-  const { query, tally, hits, notes } = answer;
+/** `snapshot` is the address of an uploaded query. */
+export function present(answer, { snapshot, labelColumn, onOpen }) {
+  const { query, tally, hits, notes, mpp } = answer;
   const open = (slide, box) => ({ currentTarget }) => {
     select(currentTarget);
     onOpen(slide, box);
@@ -34,7 +34,7 @@ export function present(answer, { snapshot, widthUm, labelColumn, onOpen }) {
 
   const own = query.slide_id;
   $("query").replaceChildren(
-    own ? picture(own, query.box, "Query", widthUm) : frame(snapshot, "Query"),
+    own ? picture(own, query.box, "Query", mpp[own]) : frame(snapshot, "Query"),
     element("span", { className: "soft" }, own ?? "Your snapshot"),
   );
   $("query").onclick = own && open(own, query.box);
@@ -49,13 +49,13 @@ export function present(answer, { snapshot, widthUm, labelColumn, onOpen }) {
   const unlabelled = tally.reduce((left, vote) => left - vote.hits, hits.length);
   show($("unlabelled"), unlabelled ? `No ${labelColumn} for ${unlabelled} more.` : "");
   $("report").href = address("report", { search: answer.search });
-  $("notes").replaceChildren(...notes.map((note) => element("p", { className: "note" }, note)));
+  $("notes").replaceChildren(...notes.map((note) => element("p", { className: "note" }, note.replace("--include-own", "“Own patient too”"))));
   $("hits").replaceChildren(
     ...hits.map((hit) =>
       element(
         "button",
         { className: "tile", title: "Open the slide at this place", onclick: open(hit.slide_id, boxOf(hit)) },
-        picture(hit.slide_id, boxOf(hit), hit.rank),
+        picture(hit.slide_id, boxOf(hit), hit.rank, mpp[hit.slide_id]),
         (hit[labelColumn] ?? null) === null ? "" : label(hit[labelColumn]),
         element("span", { className: "name" }, hit.slide_id),
         element("span", { className: "soft" }, `distance ${hit.distance.toFixed(2)}`),
@@ -68,9 +68,10 @@ export function present(answer, { snapshot, widthUm, labelColumn, onOpen }) {
   say(hits.length ? "" : "Nothing was found.");
 }
 
-function picture(slide, box, tag, widthUm) {
+function picture(slide, box, tag, mpp) {
   const node = frame(address("picture", { slide, box, px: PICTURE_PX }), tag, box[2] / box[3]);
-  if (widthUm) {
+  if (mpp) {
+    const widthUm = box[2] * mpp;
     const [microns, name] = roundLength(widthUm / 2);
     const bar = element("span", { className: "scale" }, name);
     bar.style.width = `${(100 * microns) / widthUm}%`;

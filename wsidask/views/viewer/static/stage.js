@@ -50,6 +50,11 @@ export class Stage {
       onDrawn(layerType === "rectangle" ? { box } : { polygon });
     });
     this.map.on("zoomend viewreset", () => this.#measure());
+    this.map.on("move viewreset", () => this.#locate());
+    $("overview").onclick = ({ clientX, clientY }) => {
+      const { x, y, width } = $("overview").firstChild.getBoundingClientRect();
+      this.map.panTo([clientY - y, clientX - x].map((offset) => (offset * this.slide.width_px) / width));
+    };
     new ResizeObserver(() => this.map.invalidateSize()).observe($("map"));
   }
 
@@ -83,7 +88,9 @@ export class Stage {
     this.tiles.once("tileerror", ({ tile }) =>
       ask(tile.src).catch(({ message }) => this.slide?.slide_id === slide_id && show($("hint"), `No picture: ${message}`)),
     );
+    $("overview").firstChild.replaceWith(element("img", { alt: "", src: address("picture", { slide: slide_id, px: 260 }) }));
     this.#measure();
+    this.#locate();
   }
 
   describe(slide) {
@@ -117,7 +124,7 @@ export class Stage {
     $("legend").hidden = !(search && this.slide?.tiles);
     if ($("legend").hidden) return;
     const { slide_id, cell_px } = this.slide;
-    const options = { opacity: 0.55, className: "similarity" };
+    const options = { opacity: 0.5, className: "similarity" };
     this.similarity = L.imageOverlay(address("map", { search, slide: slide_id }), bounds([0, 0, 0, 0]), options)
       .on("load", ({ target }) => {
         const { naturalWidth, naturalHeight } = target.getElement();
@@ -130,6 +137,15 @@ export class Stage {
     for (const tool of Object.values(this.tools)) tool.disable();
     show($("hint"), "");
     this.tools[name]?.enable();
+  }
+
+  /** Show where the view lies on the slide, unless all of the slide is in it. */
+  #locate() {
+    if (!this.slide) return;
+    const [view, { width_px, height_px }] = [this.map.getBounds(), this.slide];
+    $("overview").hidden = view.pad(0.05).contains(bounds([0, 0, width_px, height_px]));
+    const margins = [view.getSouth() / height_px, 1 - view.getEast() / width_px, 1 - view.getNorth() / height_px, view.getWest() / width_px];
+    $("overview").lastChild.style.inset = margins.map((share) => `${100 * Math.max(0, share)}%`).join(" ");
   }
 
   #measure() {

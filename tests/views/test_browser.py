@@ -1,0 +1,107 @@
+import json
+import re
+
+import imagecodecs
+import pytest
+import tifffile
+
+import wsidask
+from tests.views.browsing import drag_box, on_screen, settle
+from tests.views.samples import MARKUP, MARKUP_SLIDE
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page(browser, viewer):
+    """The viewer on a.tiff. It must raise no error or alert, and ask nothing of any other server."""
+    with browser.new_context(viewport={"width": 1400, "height": 800}) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: viewer.url in request.url or faults.append(request.url))
+        page.goto(f"{viewer.link}#a.tiff")
+        settle(page)
+        yield page
+    assert not faults
+
+
+def test_open_zoom_draw_search_and_click_a_hit(page, viewer, hits):
+    assert viewer.token not in page.url
+    page.reload()
+    settle(page)
+    page.click(".leaflet-control-zoom-in")
+    expect(page.locator("#power")).to_have_text("12×")  # noqa: RUF001
+    expect(page.locator(".leaflet-tile-loaded[src*='512%2C512&']").first).to_be_visible()
+    page.click("#slides [aria-current=true]")
+    expect(page.locator("#overview")).to_be_hidden()
+    settle(page)
+
+    drag_box(page, 260, 10, 500, 500)
+    with page.expect_request("**/api/search?") as sent:
+        page.mouse.up()
+    assert sent.value.post_data_json["box"] == pytest.approx([260, 10, 500, 500], abs=4)
+    expect(page.locator("#hits .name")).to_have_text([hit.slide_id for hit in hits])
+    expect(page.locator("#tally")).to_contain_text(MARKUP)
+
+    hit = hits[0]
+    page.locator("#hits .tile").first.click()
+    expect(page.locator("#title")).to_have_text(hit.slide_id)
+    settle(page)
+    stage = page.locator("#map").bounding_box()
+    middle = [stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2]
+    assert on_screen(page, hit.x + hit.width / 2, hit.y + hit.height / 2) == pytest.approx(middle, abs=3)
+
+    page.check("#similar")
+    expect(page.locator(".similarity")).to_be_visible()
+    x, y, width, height = page.locator(".similarity").bounding_box().values()
+    corners = on_screen(page, 0, 0) + on_screen(page, 1024, 768)
+    assert [x, y, x + width, y + height] == pytest.approx(corners, abs=3)
+
+    with page.expect_download() as download:
+        page.click("#qupath")
+    assert json.loads(download.value.path().read_bytes())["features"][0] == hits.to_geojson()["features"][0]
+
+
+def test_polygon_snapshot_and_filters(page, folder, tmp_path):
+    ring = [(50, 50), (900, 80), (800, 700), (400, 750), (100, 600)]
+    page.click("#polygon")
+    for count, corner in enumerate(ring, 1):
+        page.mouse.move(*on_screen(page, *corner))
+        page.mouse.click(*on_screen(page, *corner))
+        expect(page.locator(".leaflet-editing-icon")).to_have_count(count)
+        page.evaluate("new Promise((done) => setTimeout(done, 60))")  # Leaflet.draw ignores clicks for 50 ms.
+    with page.expect_request("**/api/search?") as sent:
+        page.locator(".leaflet-editing-icon").first.click()
+    assert sent.value.post_data_json["polygon"] == [pytest.approx(corner, abs=4) for corner in ring]
+    expect(page.locator("#query")).to_contain_text("a.tiff")
+
+    imagecodecs.imwrite(tmp_path / "shot.png", tifffile.imread(folder / "slides" / "d.tiff")[:512, :512])
+    page.set_input_files("#file", tmp_path / "shot.png")
+    page.click("dialog button[value='1']")
+    expect(page.locator("#query")).to_contain_text("Your snapshot")
+    expect(page.locator("#hits .name").first).to_have_text("d.tiff")
+
+    page.fill("#find", "age>=70")
+    page.press("#find", "Enter")
+    expect(page.locator("#slides > button")).to_have_text([MARKUP_SLIDE + MARKUP])
+    page.check("#narrow")
+    expect(page.locator("#hits .name").first).to_have_text(MARKUP_SLIDE)
+    page.click("#filters button")
+    page.fill("#find", "broken")
+    page.click("#slides > button:has-text('broken')")
+    expect(page.locator("#blank")).to_contain_text("could not be indexed")
+
+
+def test_a_removed_slide_leaves_the_open_page(page, archive):
+    page.click("#whole")
+    page.locator("#hits .tile").first.click()
+    name = page.locator("#hits .name").first.text_content()
+    expect(page.locator("#title")).to_have_text(name)
+    wsidask.open(archive.url).remove(name)
+    expect(page.locator("#blank")).to_contain_text("removed")
+    expect(page.locator("body")).not_to_contain_text(re.compile(re.escape(name)))
+    expect(page.locator("#hits .tile").first).to_be_visible()
+    expect(page.locator(".leaflet-tile")).to_have_count(0)

@@ -1,0 +1,140 @@
+import shutil
+from pathlib import Path
+
+import imagecodecs
+import pytest
+import shapely
+import tifffile
+
+import wsidask
+from tests.support import random_matrix, random_slides, run_cli
+from tests.views.samples import FORMULA, MARKUP, MARKUP_SLIDE, Page, alike, assert_inert
+from wsidask import Region, views
+from wsidask.errors import InputError, SlideError
+from wsidask.views import pictures, report
+from wsidask.views.pictures import Box, Picture
+
+
+def page_of(hits, **options):
+    return Page(report.report_html(hits, **options))
+
+
+def test_every_hit_shows_its_own_pixels_and_place(hits, folder, tmp_path):
+    views.write_report(hits, tmp_path / "new" / "report.html")
+    page = Page((tmp_path / "new" / "report.html").read_text("utf-8"))
+    assert len(hits) > 6
+    for hit, outline in zip(hits, page.find("rect", **{"class": "found"}), strict=True):
+        original = tifffile.imread(hit.url)[hit.y : hit.y + hit.height, hit.x : hit.x + hit.width]
+        assert alike(page.pictures(f"Hit {hit.rank}")[0], original)
+        assert {side: int(outline[side]) for side in ("x", "y", "width", "height")}.items() <= hit.items()
+        assert f"distance {hit.distance:.2f}" in page.text
+    [query] = page.pictures("The query")
+    assert alike(query, tifffile.imread(folder / "slides" / "a.tiff")[:512, 256:768])
+    assert len(page.find("div", **{"class": "frame again"})) == len(hits)
+    assert all(f"{label}{count}" in page.text for label, count in hits.vote().items())
+
+
+@pytest.mark.parametrize("render", [report.report_html, views.hits_html])
+def test_users_text_stays_text(archive, render):
+    region = Region("a.tiff", 0, 0, 256, 256, name=MARKUP)
+    page = Page(render(archive.search_many([region, Region(MARKUP_SLIDE)], k=30)))
+    assert all(text in page.text for text in (MARKUP, MARKUP_SLIDE, FORMULA, "https://slides.invalid/a.svs"))
+    assert_inert(page)
+
+
+def test_an_archive_displays_as_a_summary(archive):
+    page = Page(archive._repr_html_())
+    assert all(text in page.text for text in ("Archive of 9 slides", "failed1", "lymphoma3", MARKUP))
+    assert_inert(page)
+
+
+@pytest.mark.parametrize(("replacement", "reason"), [(None, "does not exist"), ("d.tiff", "has changed")])
+def test_a_lost_or_replaced_slide_gets_a_placeholder(hits, folder, tmp_path, replacement, reason):
+    file = Path(hits[0].url)
+    shutil.move(file, tmp_path / "kept")
+    try:
+        if replacement:
+            shutil.copy(folder / "slides" / replacement, file)
+        page = page_of(hits)
+    finally:
+        shutil.move(tmp_path / "kept", file)
+    lost = [hit.rank for hit in hits if hit.url == str(file)]
+    assert page.text.count(reason) == len(lost)
+    assert [hit.rank for hit in hits if not page.pictures(f"Hit {hit.rank}")] == lost
+
+
+def test_every_kind_of_query_is_pictured(archive, folder, tmp_path):
+    rgb = tifffile.imread(folder / "slides" / "b.tiff")
+    imagecodecs.imwrite(tmp_path / "other.png", rgb)
+    imagecodecs.imwrite(tmp_path / "snapshot.png", rgb[:300, :400])
+    triangle = shapely.Polygon([(200, 200), (900, 200), (200, 900)])
+    for query, expected in [
+        (rgb[:300, :400], rgb[:300, :400]),
+        (tmp_path / "snapshot.png", rgb[:300, :400]),
+        (Region(tmp_path / "other.png", 250, 10, 300, 270), rgb[:256, 256:512]),
+        (Region("b.tiff", polygon=triangle), rgb[256:768, 256:768]),
+    ]:
+        page = page_of(archive.search(query, mpp=1.0, k=1))
+        assert alike(page.pictures("The query")[0], expected)
+    assert page.find("path")[0]["d"] == "M200,200 900,200 200,900 200,200Z"
+
+
+def test_an_archive_of_codes_has_a_report_too(tmp_path):
+    archive = wsidask.index_codes(random_slides(range(3)), tmp_path / "codes.zarr")
+    page = page_of(archive.search(random_matrix(0, 2, 2), k=2))
+    assert "given as codes" in page.text
+    assert page.text.count("has no pixels") == 2
+
+
+def test_notes_and_an_empty_result_are_shown(archive):
+    hits = archive.search(slide="a.tiff", box=(0, 0, 256, 256), where={"age": 1})
+    assert "0 hits" in page_of(hits).text
+    assert hits.notes[0] in page_of(hits).text
+
+
+def test_hits_past_the_cap_are_listed_without_pictures(hits, monkeypatch):
+    monkeypatch.setattr(report, "REPORT_PICTURES", 2)
+    monkeypatch.setattr(report, "NOTEBOOK_PICTURES", 2)
+    page = page_of(hits)
+    assert (len(page.find("article")), len(page.find("tr"))) == (2, len(hits) - 2 + 1)
+    assert f"{len(hits) - 2} more hits" in hits._repr_html_()
+
+
+def test_a_report_never_overwrites_another_kind_of_file(hits, folder):
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        views.write_report(hits, folder / "cases.csv")
+
+
+@pytest.mark.parametrize(
+    ("width_px", "mpp", "bar"),
+    [
+        (1000, 0.25, ("100 µm", 0.4)),
+        (40_000, 0.5, ("10 mm", 0.5)),
+        (100, 0.5, ("20 µm", 0.4)),
+        (9, None, None),
+    ],
+)
+def test_scale_bars(width_px, mpp, bar):
+    assert Picture(Box(0, 0, width_px, 1), mpp, "data:").scale_bar == bar
+
+
+def test_a_picture_that_would_decode_too_much_is_refused(archive, monkeypatch):
+    monkeypatch.setattr(pictures, "MAX_DECODED_PIXELS", 300 * 300)
+    with archive.open_slide("b.tiff") as slide:
+        assert pictures.read(slide, pictures.whole(slide), 275).shape == (200, 275, 3)
+        with pytest.raises(SlideError, match="no pyramid level"):
+            pictures.read(slide, pictures.whole(slide), 1100)
+
+
+def test_the_command_reads_a_signed_query_and_keeps_the_signature_out(folder, s3, tmp_path):
+    import s3fs
+
+    s3.fs.put_file(str(folder / "slides" / "b.tiff"), f"{s3.url}/query.tiff")
+    signed = s3fs.S3FileSystem(**s3.options).sign(f"{s3.url}/query.tiff")
+    done = run_cli("search", folder / "archive.zarr", "--image", signed, "--report", tmp_path / "r.html")
+    assert done.returncode == 0, done.stderr
+    page = Page((tmp_path / "r.html").read_text("utf-8"))
+    assert page.pictures("The query")
+    assert "Signature" in signed
+    assert "Signature" not in page.html
+    assert "dummy-access-key" not in page.html
