@@ -1,191 +1,223 @@
-"""Search over shards: the routes, the threads, and the running top k."""
+"""Search over shards: the routes, and the threads that share the work."""
 
 import math
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsidask.search.proposals import Proposer, sharing_a_code
+from wsidask.search.blocks import Numbers
+from wsidask.search.proposals import Probes, Proposals, Proposer
 from wsidask.search.query import prepare
 from wsidask.search.ranking import Windows, rank_slides
-from wsidask.search.request import HIT, Found, Hits, Request
-from wsidask.search.shard import COLUMNS, ROWS, Part
-from wsidask.search.summaries import Numbers
+from wsidask.search.request import Found, Request
+from wsidask.search.shard import ROWS, Part
+from wsidask.search.top import Patients, Top
 from wsidask.search.whole import WholeSlide
 
-_FIRST_BATCH_TILES = 2**14
-_BATCH_TILES = 2**22
-_LAST = 1e9  # a priority behind every distance
+_SMALLEST_BATCH_TILES = 2**16
+_LARGEST_BATCH_TILES = 2**22
+_TIER = 1024.0  # more than any distance
+_GUESS_BITS = 1.5
 
-Patients = NDArray[np.int32]
 _Item = TypeVar("_Item")
 
 
 def search(parts: Sequence[Part], request: Request, patients: Patients, threads: int) -> Found:
     """The best hits in these parts. `patients` is indexed by slide number; a negative patient is unknown."""
-    run = _Search(request, patients)
-    if request.whole:
-        whole = WholeSlide(request)
-        _each(lambda part: run.rank_whole(whole, part), parts, threads)
-    elif request.route == "index":
-        run.index(parts, threads)
-    else:
-        run.scan(parts, threads)
-    return merge([Found(run.best, run.proposals)], request, patients)
+    top = Top(request, patients)
+    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+        team = Team(pool, threads)
+        if request.whole:
+            _search_whole(parts, request, top, team)
+        elif request.route == "index":
+            _Index(request, top, team).search(parts)
+        else:
+            Scan(request, top, team).search(parts)
+    return top.found()
 
 
-def merge(founds: Iterable[Found], request: Request, patients: Patients) -> Found:
-    """What one search over all of the parts behind these results would have found."""
-    founds = list(founds)
-    hits = _select(np.concatenate([np.empty(0, HIT), *(found.hits for found in founds)]), request, patients)
-    order = np.lexsort([hits[name] for name in ("column", "row", "slide", "distance")])
-    return Found(hits[order], sum(found.proposals for found in founds))
+@dataclass(frozen=True)
+class Team:
+    pool: ThreadPoolExecutor
+    threads: int
 
+    def each(self, work: Callable[[_Item], bool | None], items: Sequence[_Item]) -> None:
+        """Work through the items in order, on this thread and the pool's, until one gives True."""
+        pending = iter(items)
 
-def _select(hits: Hits, request: Request, patients: Patients) -> Hits:
-    """The first k by priority, within the cap on each patient."""
-    order = np.lexsort([hits[name] for name in ("column", "row", "distance", "slide", "priority")])
-    if request.per_patient is not None:
-        owners = patients[hits["slide"][order]]
-        grouped = np.argsort(owners, kind="stable")
-        earlier = np.empty(len(order), np.int64)
-        earlier[grouped] = np.arange(len(order)) - np.searchsorted(owners[grouped], owners[grouped])
-        order = order[(earlier < request.per_patient) | (owners < 0)]
-    return hits[order[: request.k]]
+        def drain() -> None:
+            try:
+                any(map(work, pending))
+            finally:
+                list(pending)  # leave the other threads nothing to do
 
-
-def _each(work: Callable[[_Item], None], items: Sequence[_Item], threads: int) -> None:
-    pending = iter(items)
-
-    def drain() -> None:
-        try:
-            for item in pending:
-                work(item)
-        finally:
-            list(pending)  # after an error or an interrupt, leave the other threads nothing to do
-
-    others = min(threads, len(items)) - 1
-    if others < 1:
-        return drain()
-    with ThreadPoolExecutor(others) as pool:
-        futures = [pool.submit(drain) for _ in range(others)]
+        futures = [self.pool.submit(drain) for _ in range(min(self.threads, len(items)) - 1)]
         drain()
-    for future in futures:
-        future.result()
-    return None
+        for future in futures:
+            future.result()
 
 
-class _Round(NamedTuple):
+def _eligible(part: Part, request: Request, fewest_tiles: int) -> tuple[Numbers, float]:
+    """The slides that may hold a hit, and the part's share of the archive."""
+    tiles = part.shard.tiles if part.slides.min(initial=0) == 0 else part.shard.tiles * (part.slides >= 0)
+    return (tiles >= fewest_tiles).nonzero()[0], int(tiles.sum()) / max(request.archive_tiles, 1)
+
+
+def _search_whole(parts: Sequence[Part], request: Request, top: Top, team: Team) -> None:
+    whole = WholeSlide(request)
+
+    def rank(part: Part) -> None:
+        windows = whole.rank(part, *_eligible(part, request, 1))
+        top.add(windows, windows[:, 5])
+        top.count(len(windows))
+
+    team.each(rank, parts)
+
+
+class Scan:
+    """The exact routes: every window, or those that C1 or C2 proposes."""
+
+    def __init__(self, request: Request, top: Top, team: Team) -> None:
+        self.request, self.top, self.team = request, top, team
+        self.query = prepare(request)
+        self.fewest_tiles = (len(self.query.codes) + 1) // 2
+
+    def search(self, parts: Sequence[Part]) -> None:
+        probes = Probes(np.unique(self.query.codes), 2**32, 0) if self.query.scheme else None
+        batches: list[tuple[Part, Numbers]] = []
+        for part in parts:
+            slots = _eligible(part, self.request, self.fewest_tiles)[0]
+            if probes:
+                slots = slots[probes.matches(part.shard)[slots] > 0]
+            else:
+                self.count_windows(part.shard.slides[ROWS:, slots])
+            batches += [(part, batch) for batch in self.batches(part, slots, bool(batches))]
+
+        def rank(batch: tuple[Part, Numbers]) -> None:
+            windows = self.rank(*batch, self.top.limit)
+            if len(windows):
+                self.top.add(windows, windows[:, 5])
+
+        self.team.each(rank, batches)
+
+    def batches(self, part: Part, slots: Numbers, settled: bool) -> list[Numbers]:
+        """Even batches; unless the limit is settled, the first ones are small so that it soon tightens."""
+        size = self.request.archive_tiles // (4 * self.team.threads)
+        size = min(max(size, _SMALLEST_BATCH_TILES), _LARGEST_BATCH_TILES)
+        tiles = part.shard.tiles[slots].cumsum()
+        numbers = tiles // size
+        if not settled:
+            numbers += np.log2(np.clip(tiles, _SMALLEST_BATCH_TILES // 8, size)).astype(int)
+        return np.split(slots, np.flatnonzero(np.diff(numbers)) + 1) if len(slots) else []
+
+    def rank(self, part: Part, slots: Numbers, limit: tuple[float, int]) -> Windows:
+        shard = part.shard
+        arrays = shard.slides, shard.of_slides("codes", slots), shard.of_slides("blocks", slots)
+        windows, proposals = rank_slides(
+            self.query, *arrays, slots, part.slides[slots].astype(np.int64), *limit
+        )
+        self.top.count(proposals)
+        return windows
+
+    def count_windows(self, shapes: Numbers) -> None:
+        down, across = np.maximum(shapes - [[self.query.rows - 1], [self.query.columns - 1]], 1)
+        self.top.count(int(down @ across))
+
+
+@dataclass(eq=False)
+class _Progress:
     """Where the index stands in one shard."""
 
     part: Part
-    slots: Numbers
-    share: float
-    ranked: Numbers
-    priorities: list[float]
+    slots: Numbers = field(init=False)
+    share: float = field(init=False)
+    proposals: Proposals = field(init=False)
+    floor: float = 0.0  # of this round
+    floors: dict[int, float] = field(default_factory=dict)  # at which each slot has been ranked
+    priorities: dict[tuple[float, ...], float] = field(default_factory=dict)  # of each hit
 
 
-class _Search:
-    def __init__(self, request: Request, patients: Patients) -> None:
-        self.request, self.patients = request, patients
-        self.best = np.empty(0, HIT)
-        self.proposals = 0
-        self._limit = math.inf, 0  # the priority and slide of the k-th hit
-        self._lock = threading.Lock()
-        if not request.whole:
-            self._query = prepare(request)
+class _Index(Scan):
+    """The approximate route, in rounds that each double the budget of the shards that hold many hits.
 
-    def scan(self, parts: Sequence[Part], threads: int) -> None:
-        batches = []
-        for part in parts:
-            slots = self._eligible(part)[0]
-            if self._query.scheme:
-                slots = sharing_a_code(part.shard, slots, self._query.codes)
-            tiles = part.shard.tiles[slots].cumsum()
-            size = max(min(_BATCH_TILES, self.request.archive_tiles // (4 * threads)), _FIRST_BATCH_TILES)
-            cuts = np.flatnonzero(np.diff(tiles // size)) + 1
-            batches += [(part, batch) for batch in np.split(slots, cuts) if len(batch)]
-        _each(lambda batch: self._rank(*batch, 0.0, []), batches, threads)
+    Work is skipped when its floor is beyond the k-th hit, and which work that is depends on the other parts
+    and on the threads' timing. The hits do not, because a hit's priority is never below its floor.
+    """
 
-    def index(self, parts: Sequence[Part], threads: int) -> None:
-        """Rank each shard's share of the budget, then double it where the hits turn out to be."""
-        proposer, rounds = Proposer(self.request), []
+    def search(self, parts: Sequence[Part]) -> None:
+        proposer = Proposer(self.request, self.query)
+        if proposer.is_exhaustive(1):
+            return super().search(parts)
+        active, rounds = [_Progress(part) for part in parts], 0
 
-        def begin(part: Part) -> None:
-            slots, share = self._eligible(part)
-            if len(slots):
-                state = _Round(part, slots, share, proposer.propose(part.shard, slots, share), [])
-                self._rank(part, state.ranked, 0.0, state.priorities)
-                rounds.append(state)
+        def propose(state: _Progress) -> None:
+            if not rounds:
+                state.slots, state.share = _eligible(state.part, self.request, self.fewest_tiles)
+            if proposer.is_exhaustive(2**rounds) or not len(state.slots):
+                state.proposals = Proposals(state.slots, np.zeros(len(state.slots)))
+            else:
+                state.proposals = proposer.propose(state.part.shard, state.slots, state.share * 2**rounds)
 
-        def widen(state: _Round) -> None:
-            part, slots, share, ranked, priorities = state
-            while len(ranked) < len(slots) and (floor := self._floor(state, share)) <= self._limit[0]:
-                share *= 2
-                fresh = np.setdiff1d(proposer.propose(part.shard, slots, share), ranked)
-                self._rank(part, fresh, floor, priorities)
-                ranked = np.concatenate([ranked, fresh])
+        while active:
+            self.team.each(propose, active)
+            self._rank_round(active, first=not rounds)
+            if proposer.is_exhaustive(2**rounds):
+                break
+            rounds += 1
+            for state in active:
+                state.floor = self._floor(state, rounds)
+            active = [state for state in active if state.floor <= self.top.limit[0]]
+        return None
 
-        _each(begin, parts, threads)
-        _each(
-            widen, [state for state in rounds if self._floor(state, state.share) <= self._limit[0]], threads
-        )
-
-    def _floor(self, state: _Round, share: float) -> float:
-        """The best priority that the next round's hits may have.
-
-        The round counts only if the shard holds twice its share of the top k. Giving its hits a priority
-        behind the hit that decides this makes the result the same whether or not the round is skipped.
-        """
-        deciding = int(2 * share * self.request.k) + self._query.per_slide
+    def _floor(self, state: _Progress, rounds: int) -> float:
+        """A round counts if the shard holds twice its share of the top k, or else as a last resort."""
+        deciding = int(state.share * 2**rounds * self.request.k) + self.query.per_slide
         if deciding >= len(state.priorities):
-            return _LAST
-        return min(math.nextafter(sorted(state.priorities)[deciding], math.inf), _LAST)
+            return rounds * _TIER
+        return math.nextafter(sorted(state.priorities.values())[deciding], math.inf)
 
-    def rank_whole(self, whole: WholeSlide, part: Part) -> None:
-        slots, share = self._eligible(part)
-        windows = whole.rank(part, slots, share)
-        self._add(windows, 0.0, len(windows))
+    def _rank_round(self, active: list[_Progress], first: bool) -> None:
+        tasks: list[tuple[float, _Progress, Numbers]] = []
+        for state in active:
+            slots, floors = state.proposals
+            tier, unscored = state.floor // _TIER * _TIER, int(floors.searchsorted(0, "right"))
+            if unscored:
+                batches = self.batches(state.part, slots[:unscored], self.top.is_full)
+                tasks += [(state.floor, state, batch) for batch in batches]
+            for place, floor in enumerate(floors[unscored:].tolist(), unscored):
+                tasks.append((max(tier + floor, state.floor), state, slots[place : place + 1]))
+        tasks.sort(key=lambda task: task[0])
+        if first:
+            self.count_windows(
+                np.hstack([s.part.shard.slides[ROWS:].take(s.proposals.slots, 1) for s in active])
+            )
+            if len(tasks) > self.request.k and tasks[0][0] > 0:
+                # Ranking is several times quicker under a limit, so guess one and check it afterwards.
+                self._rank_tasks(tasks, tasks[self.request.k][0] + _GUESS_BITS)
+                if self.top.is_full:
+                    return
+                for state in active:
+                    state.floors = dict.fromkeys(state.floors, math.inf)
+        self._rank_tasks(tasks, math.inf)
 
-    def _eligible(self, part: Part) -> tuple[Numbers, float]:
-        """The slides that may hold a hit, and their share of the archive."""
-        tiles = part.shard.tiles * (part.slides >= 0)
-        fewest = 1 if self.request.whole else (len(self._query.codes) + 1) // 2
-        return (tiles >= fewest).nonzero()[0], int(tiles.sum()) / max(self.request.archive_tiles, 1)
+    def _rank_tasks(self, tasks: list[tuple[float, _Progress, Numbers]], guess: float) -> None:
+        def rank(task: tuple[float, _Progress, Numbers]) -> bool:
+            (floor, state, slots), limit = task, min(self.top.limit, (guess, 2**31))
+            if floor > limit[0]:
+                return True
+            fresh = [slot for slot in slots.tolist() if floor < state.floors.get(slot, math.inf)]
+            again = any(slot in state.floors for slot in fresh)
+            state.floors.update(dict.fromkeys(fresh, floor))
+            windows = self.rank(state.part, np.array(fresh, np.int64), limit)
+            if len(windows):
+                priorities = np.maximum(windows[:, 5] + floor // _TIER * _TIER, floor)
+                state.priorities.update(
+                    zip(map(tuple, windows[:, :3].tolist()), priorities.tolist(), strict=True)
+                )
+                self.top.add(windows, priorities, again)
+            return False
 
-    def _rank(self, part: Part, slots: Numbers, floor: float, priorities: list[float]) -> None:
-        shard, query = part.shard, self._query
-        arrays = shard.slides, shard.of_slides("codes", slots), shard.of_slides("runs", slots)
-        numbers = np.require(part.slides, np.int32, "CW")
-        if not query.scheme:
-            down = np.maximum(shard.slides[ROWS][slots] - (query.rows - 1), 1)
-            across = np.maximum(shard.slides[COLUMNS][slots] - (query.columns - 1), 1)
-            with self._lock:
-                self.proposals += int(down @ across)
-        # Until there is a limit worth the name, small batches let it tighten.
-        start, size = 0, len(slots) if self._settled else 2
-        while start < len(slots):
-            batch = slots[start : start + size]
-            windows, proposals = rank_slides(query, *arrays, batch, numbers, *self._limit)
-            if len(windows) or proposals:
-                priorities += np.maximum(windows[:, 5], floor).tolist()
-                self._add(windows, floor, proposals)
-            start, size = start + size, size * 2
-        self._settled = len(self.best) == self.request.k
-
-    _settled = False
-
-    def _add(self, windows: Windows, floor: float, proposals: int) -> None:
-        hits = np.empty(len(windows), HIT)
-        fields = hits.view(np.int64).reshape(len(hits), len(HIT))
-        fields[:, :5] = windows[:, :5]
-        hits["distance"], hits["priority"] = windows[:, 5], np.maximum(windows[:, 5], floor)
-        with self._lock:
-            self.proposals += proposals
-            self.best = _select(np.concatenate([self.best, hits], dtype=HIT), self.request, self.patients)
-            if len(self.best) == self.request.k:
-                self._limit = float(self.best["priority"][-1]), int(self.best["slide"][-1])
+        self.team.each(rank, tasks)

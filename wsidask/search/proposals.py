@@ -1,139 +1,144 @@
-"""Which slides of a shard are worth ranking: by the summaries, and by the hash table."""
+"""Which slides of a shard are worth ranking: by the hash table, and by the index."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
-from wsidask.search.bits import kernel, popcount
+from wsidask.search.blocks import Codes, Numbers
+from wsidask.search.evidence import choose_blocks, weigh_evidence
+from wsidask.search.query import Query
 from wsidask.search.request import Request
-from wsidask.search.shard import BLOCKS, CODES, LISTS, Shard
-from wsidask.search.summaries import Codes, Numbers, cluster, summarise
-from wsidask.search.table import hash_codes, read_postings, split_hashes, table_bits
+from wsidask.search.scores import Groups, Scores, cut_off, order_slides, score_blocks
+from wsidask.search.shard import CODES, LISTS, SUMMARIES, Shard
+from wsidask.search.summaries import cluster, summarise
+from wsidask.search.table import count_matches, keys_of, read_postings, table_bits
 
-_MOST_GROUPS = 4
-_GROUP_RADIUS = 16
+# Budgets for a whole archive, as multiples of the square root of its tiles.
+_TOP_SLIDES = 0.008
+_BLOCKS = 1.5
+# Numbers of slides, as multiples of the top slides.
+_FIRST_SCORED, _MOST_SCORED, _MOST_RANKED = 6, 48, 3
+_SPARE_BLOCKS = 256
+_MOST_GROUPS, _GROUP_RADIUS = 4, 16
 _PROBES = 16
-_POSTINGS_PER_PROBE = 64
-_COPY_BITS = 4
-_SHORTLIST = 8
-_SCORES = 4096
+_POSTINGS_PER_PROBE = 32
+_COPY_BITS = 3
+_SCAN_TILES = 2**20
 # What a firm bit adds to a score: tiles that vary hold nearer codes, and farther ones too.
-_FIRM_COST = {"near": 2, "inter-near": 1, "average": 0, "far": -2, "inter-far": -2}
-
-
-def budget_tiles(query_tiles: int, archive_tiles: int, k: int, effort: float) -> float:
-    """How many tiles the index ranks exactly, over the whole archive."""
-    return (
-        effort
-        * max(k / 20, 1) ** 0.5
-        * max(2e5, 200 * math.sqrt(archive_tiles))
-        * (4 if query_tiles < 2 else 1)
-    )
+_FIRM_COST = {"near": 1, "inter-near": 1, "average": 0, "far": -1, "inter-far": -1}
 
 
 def choose_route(
     query: CodeMatrix, distance: str, *, tiles: int, eligible_tiles: int, k: int, effort: float
 ) -> str:
-    """The route that `auto` takes: the scan unless the index would leave out most of the eligible tiles."""
-    return "index" if eligible_tiles > 8 * budget_tiles(query.tiles, eligible_tiles, k, effort) else "scan"
+    """The route that `auto` takes: the index where it is several times quicker and finds the same hits.
+
+    Only the eligible tiles count, because both routes skip the others. The index's evidence is about the
+    nearest tiles, so it misses too much of what the average and farthest distances would find.
+    """
+    quick = _SCAN_TILES * max(4, 16 / max(query.tiles, 1)) * _scale(distance, k, effort)
+    return "index" if eligible_tiles > quick and distance in ("near", "inter-near") else "scan"
 
 
-def look_up(shard: Shard, codes: Codes, most: int, within_bits: int) -> Numbers:
-    """The slot of each tile that the table finds within some bits of one of the codes."""
-    tiles = shard.length("codes")
-    numbers, tags = split_hashes(hash_codes(codes), tiles)
-    buckets = shard.read("buckets", numbers, numbers + 2)
-    starts, stops = buckets[numbers].astype(np.int64), buckets[numbers + 1].astype(np.int64)
-    postings = shard.read("postings", starts, stops)
-    found, probes = read_postings(postings, starts, stops, tags, table_bits(tiles)[1], most)
-    if len(found):
-        stored = shard.read("codes", found, found + 1)[found]
-        found = found[np.bitwise_count(stored ^ codes[probes]) <= within_bits]
-    return shard.slides[CODES].searchsorted(found, "right") - 1
+def _scale(distance: str, k: int, effort: float) -> float:
+    return effort * max(k / 20, 1) * (1 if distance == "near" else 3)
 
 
-def sharing_a_code(shard: Shard, slots: Numbers, codes: Codes) -> Numbers:
-    """Those of the slides that hold one of the codes."""
-    holds = np.zeros(len(shard), bool)
-    holds[look_up(shard, np.unique(codes), shard.length("codes") + 1, 0)] = True
-    return slots[holds[slots]]
+class Probes:
+    """Codes to look up in the shards' hash tables."""
+
+    def __init__(self, codes: Codes, most_postings: int, within_bits: int) -> None:
+        self._codes, self._most, self._within_bits = codes, most_postings, within_bits
+        self._keys: dict[int, tuple[Numbers, Numbers, Numbers]] = {}
+
+    def matches(self, shard: Shard) -> Numbers:
+        """For each slide, how many of the codes it was found to hold."""
+        bucket_bits, tile_bits = table_bits(shard.length("codes"))
+        if bucket_bits not in self._keys:
+            keys = keys_of(self._codes, bucket_bits)
+            self._keys[bucket_bits] = keys, (keys >> 32) + np.arange(2)[:, None], (keys >> 32) + 2
+        keys, rows, ends = self._keys[bucket_bits]
+        ranges = shard.read("buckets", rows[0], ends).take(rows).astype(np.int64)
+        found = read_postings(
+            shard.read("postings", ranges[0], ranges[1]), ranges, keys, tile_bits, self._most
+        )
+        stored = shard.read("codes", found[0], found[1])
+        return count_matches(stored, shard.slides[CODES], found, self._codes, self._within_bits)
+
+
+class Proposals(NamedTuple):
+    """Slides to rank, each with a floor: a distance that its hits are unlikely to beat."""
+
+    slots: Numbers
+    floors: NDArray[np.float64]
 
 
 class Proposer:
     """The index's choice of slides for one request."""
 
-    def __init__(self, request: Request) -> None:
-        codes = request.query.codes[request.query.tissue]
+    def __init__(self, request: Request, query: Query) -> None:
+        self._query, codes = query, query.codes
         labels, groups = cluster(codes, _MOST_GROUPS, _GROUP_RADIUS)
-        self._groups = summarise(codes, labels, groups), np.bincount(labels), _FIRM_COST[request.distance]
+        weights = np.bincount(labels) / len(codes)
+        self._groups = Groups(summarise(codes, labels, groups), weights, _FIRM_COST[request.distance])
         distinct = np.unique(codes)
-        self._probes = distinct[:: -(-len(distinct) // _PROBES)]
-        self._tiles = budget_tiles(len(codes), request.archive_tiles, request.k, request.effort)
-        self._slides = request.effort * 4 * request.k
+        self._probes = Probes(
+            distinct[:: -(-len(distinct) // _PROBES)].copy(), _POSTINGS_PER_PROBE, _COPY_BITS
+        )
+        self._tiles = request.archive_tiles
+        self._scale = _scale(request.distance, request.k, request.effort)
+        # The larger the query, the more of its best window the chosen blocks may miss.
+        self._doubt = min(math.log2(len(codes)) / 4, 1.5)
+        self._margin = self._doubt * math.sqrt(request.effort)
 
-    def propose(self, shard: Shard, slots: Numbers, share: float) -> Numbers:
-        """The likeliest of the slides, up to this share of the budget."""
-        tiles, slides = int(min(self._tiles * share, 2**40)), math.ceil(min(self._slides * share, 2**30)) + 1
-        best = slots
-        for name, column, scale in ("lists", LISTS, _SHORTLIST), ("blocks", BLOCKS, 1):
-            summaries, offsets = shard.of_slides(name, best), shard.slides[column]
-            best = _likeliest(
-                summaries, offsets, shard.tiles, best, *self._groups, tiles * scale, slides * scale
+    def is_exhaustive(self, boost: float) -> bool:
+        return self._scale * boost * _SCAN_TILES >= self._tiles
+
+    def propose(self, shard: Shard, slots: Numbers, share: float) -> Proposals:
+        """The likeliest of the slides, for this share of the whole archive's budget."""
+        budget = share * self._scale * math.sqrt(self._tiles)
+        top = math.ceil(_TOP_SLIDES * budget) + 1
+        order, bare = order_slides(shard.whole("lists"), shard.slides[LISTS], slots, self._groups)
+        unscored, order = order[:bare], order[bare:]
+        if not len(order):
+            return Proposals(unscored, np.zeros(bare))
+        matches = self._probes.matches(shard)[order]
+        copies = min(int(np.count_nonzero(matches)), (top + 2) // 3)
+        if copies:
+            voted = matches.nonzero()[0]
+            keep = np.ones(len(order), bool)
+            keep[voted[(-matches[voted]).argsort(kind="stable")[:copies]]] = False
+            order = np.concatenate([order[~keep], order[keep]])
+        of_slides, of_blocks = self._score_blocks(shard, order[: _MOST_SCORED * top], top)
+        shortlist = order[: len(of_slides)]
+        cut = cut_off(of_blocks, int(_BLOCKS * (1 + self._doubt) * budget) + _SPARE_BLOCKS)
+        blocks = shard.of_slides("blocks", shortlist)
+        chosen, slots, offsets = choose_blocks(
+            shard.slides, blocks, shortlist, of_slides, of_blocks, cut, copies
+        )
+        codes = shard.read("codes", chosen[0, : offsets[-1]], chosen[1, : offsets[-1]])
+        evidence = weigh_evidence(self._query, codes, chosen, offsets)
+        best = evidence.argsort(kind="stable")[: _MOST_RANKED * top]
+        slots, floors = slots[best], evidence[best] - self._margin
+        if bare:
+            return Proposals(np.concatenate([unscored, slots]), np.concatenate([np.zeros(bare), floors]))
+        return Proposals(slots, floors)
+
+    def _score_blocks(self, shard: Shard, order: Numbers, top: int) -> tuple[Scores, Scores]:
+        """Score twice as many of the slides each time, until the later half adds none to the top few."""
+
+        def score(batch: Numbers) -> tuple[Scores, Scores]:
+            return score_blocks(
+                shard.of_slides("summaries", batch), shard.slides[SUMMARIES], batch, self._groups
             )
-        copies = look_up(shard, self._probes, _POSTINGS_PER_PROBE, _COPY_BITS)
-        if len(copies):
-            votes = np.bincount(copies, minlength=len(shard))
-            votes[best] = 0
-            voted = slots[votes[slots] > 0]
-            best = np.concatenate([best, voted[np.argsort(-votes[voted], kind="stable")[:slides]]])
-        return best
 
-
-@kernel
-def _likeliest(
-    summaries: Codes,
-    offsets: Numbers,
-    tiles: Numbers,
-    slots: Numbers,
-    groups: Codes,
-    sizes: Numbers,
-    firm_cost: int,
-    enough_tiles: int,
-    enough_slides: int,
-) -> Numbers:
-    """The slides with the best scores, until both counts are reached, and those too small for summaries."""
-    scores = np.zeros(len(slots), np.int64)
-    tiles_at, slides_at = np.zeros(_SCORES, np.int64), np.zeros(_SCORES, np.int64)
-    for index in range(len(slots)):
-        slot = slots[index]
-        if offsets[slot] == offsets[slot + 1]:
-            continue
-        score = weight = 0
-        for group in range(len(groups)):
-            majority, firm, best = groups[group, 0], groups[group, 1], _SCORES
-            for row in range(np.uint64(offsets[slot]), np.uint64(offsets[slot + 1])):
-                both = summaries[row, 1] & firm
-                against = popcount((summaries[row, 0] ^ majority) & both)
-                best = min(best, 16 * against - 8 * popcount(both) + firm_cost * popcount(summaries[row, 1]))
-            score += best * sizes[group]
-            weight += sizes[group]
-        scores[index] = score // weight + _SCORES // 2
-        tiles_at[scores[index]] += tiles[slot]
-        slides_at[scores[index]] += 1
-    cut = 1
-    while cut < _SCORES - 1 and (tiles_at[cut] < enough_tiles or slides_at[cut] < enough_slides):
-        enough_tiles -= tiles_at[cut]
-        enough_slides -= slides_at[cut]
-        cut += 1
-    chosen, count = np.empty(len(slots), np.int64), 0
-    for index in range(len(slots)):
-        tied = scores[index] == cut and (enough_tiles > 0 or enough_slides > 0)
-        if tied:
-            enough_tiles -= tiles[slots[index]]
-            enough_slides -= 1
-        if tied or scores[index] < cut:
-            chosen[count] = slots[index]
-            count += 1
-    return chosen[:count]
+        of_slides, of_blocks = score(order[: _FIRST_SCORED * top])
+        while (end := len(of_slides)) < len(order) and cut_off(of_slides[end // 2 :], 1) < cut_off(
+            of_slides, top
+        ):
+            more = score(order[end : 2 * end])
+            of_slides, of_blocks = np.concatenate([of_slides, more[0]]), np.concatenate([of_blocks, more[1]])
+        return of_slides, of_blocks

@@ -21,7 +21,7 @@ class Query(NamedTuple):
     columns: int
     distance: int
     tables: NDArray[np.uint8]  # [chunk of 32 codes, byte's place, byte's value, code] -> differing bits
-    used: NDArray[np.uint8]  # [chunk, code] -> 255, or 0 where the last chunk is padded with repeats
+    used: NDArray[np.uint8]  # [chunk, code] -> 255, or 0 where a chunk is padded with repeats
     pivots: NDArray[np.uint64]
     pivot_gaps: NDArray[np.uint8]  # [pivot, code] -> distance
     scheme: int  # 1 for C1, 2 for C2, otherwise 0
@@ -33,7 +33,7 @@ def prepare(request: Request) -> Query:
     matrix = request.query
     codes = matrix.codes[matrix.tissue]
     chunks = -(-len(codes) // LANES)
-    lane = np.arange(chunks * LANES).reshape(chunks, LANES)
+    lane = np.arange(chunks * LANES).reshape(LANES, chunks).T.copy()  # so each chunk is spread over the query
     octets = codes[lane % len(codes)].astype("<u8").view(np.uint8).reshape(chunks, LANES, 8)
     # A vector that straddles two cache lines takes twice as long to load.
     room = np.empty(chunks * 8 * 256 * LANES + _ALIGNMENT, np.uint8)
@@ -59,7 +59,8 @@ def prepare(request: Request) -> Query:
 def _pivots(codes: NDArray[np.uint64], route: str) -> NDArray[np.uint64]:
     """Codes whose distance to a slide is worth one pass over it, because it may rule the slide out."""
     if len(codes) <= _FEW_CODES:
-        return codes[np.bitwise_count(codes[:, None] ^ codes).sum(axis=1).argsort(kind="stable")]
+        most_central_first: NDArray[np.int64] = np.bitwise_count(codes[:, None] ^ codes).sum(axis=1).argsort()
+        return codes[most_central_first]
     if route != "scan":
         return codes[:0]
     bits = np.unpackbits(codes.view(np.uint8).reshape(-1, 8), axis=1)

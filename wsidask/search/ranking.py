@@ -3,25 +3,27 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import kernel, step
-from wsidask.search.bounds import bound_patches, patch_side, rules_out_slide
+from wsidask.search.bits import integer, kernel, popcount, step
+from wsidask.search.blocks import ACROSS, DOWN, MASK, SIDE, Blocks, Codes, Numbers
+from wsidask.search.bounds import bound_blocks, reach, rules_out_slide
 from wsidask.search.query import Query
-from wsidask.search.shard import CODES, COLUMNS, ROWS, RUNS
+from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
 from wsidask.search.windows import Grid, keep_proposed, window_distances
 
 # Rows of slide, row, column, rows, columns and distance.
 Windows = NDArray[np.float64]
 _FIELDS = 6
+_FARTHEST = 128.0
 
 
 @kernel
 def rank_slides(
     query: Query,
-    slides: NDArray[np.int64],
-    all_codes: NDArray[np.uint64],
-    all_runs: NDArray[np.uint16],
-    slots: NDArray[np.int64],
-    numbers: NDArray[np.int32],
+    slides: Numbers,
+    all_codes: Codes,
+    all_blocks: Blocks,
+    slots: Numbers,
+    numbers: Numbers,
     limit: float,
     last_number: int,
 ) -> tuple[Windows, int]:
@@ -29,44 +31,35 @@ def rank_slides(
 
     A slide whose number is above `last_number` loses ties, so its hits must be below the limit.
     """
-    windows, count, proposals = np.empty((64, _FIELDS), np.float64), np.int64(0), 0
+    windows, count, proposals = np.empty((64, _FIELDS), np.float64), integer(0), 0
     scratch = np.empty(len(query.codes), np.int64)
     below = np.nextafter(limit, -np.inf)
     for index in range(len(slots)):
-        slot = slots[index]
-        number = np.int64(numbers[slot])
-        own_limit = limit if number <= last_number else below
-        bound = 255.0 if query.scheme else own_limit  # C1 and C2 count their proposals, so nothing is skipped
+        slot, number = slots[index], numbers[index]
+        own_limit = min(limit if number <= last_number else below, _FARTHEST)
+        bound = _FARTHEST if query.scheme else own_limit  # C1 and C2 count every proposal
         codes = all_codes[slides[CODES, slot] : slides[CODES, slot + 1]]
-        if bound < 0 or 2 * len(codes) < len(query.codes) or rules_out_slide(query, codes, bound, scratch):
-            continue
-        runs = all_runs[slides[RUNS, slot] : slides[RUNS, slot + 1]]
+        blocks = all_blocks[slides[BLOCKS, slot] : slides[BLOCKS, slot + 1]]
         shape = slides[ROWS, slot], slides[COLUMNS, slot]
         window = min(query.rows, shape[0]), min(query.columns, shape[1])
-        bounds = bound_patches(query, codes, runs, shape, window, bound)
-        height, width = patch_side(window[0]), patch_side(window[1])
-        most_bits = min(bound, 128.0) * len(query.codes) + 0.5
-        first, run, tile = count, 0, 0
-        for band in range(len(bounds)):
-            left, right = shape[1], 0
-            for patch in range(bounds.shape[1]):
-                if bounds[band, patch] <= most_bits:
-                    left, right = min(left, patch * width), (patch + 1) * width
-            if right == 0:
-                continue
-            top = band * height
-            while run < len(runs) and runs[run, 0] < top:
-                tile += np.int64(runs[run, 2]) - np.int64(runs[run, 1])
-                run += 1
-            end = min(top + height + window[0] - 1, shape[0]), min(right + window[1] - 1, shape[1])
-            piece, tissue = _unpack(codes[tile:], runs[run:], (top, left), end)
-            distances = window_distances(query, piece, tissue, window)
+        if bound < 0 or rules_out_slide(query, codes, bound, scratch):
+            continue
+        bounds = bound_blocks(query, codes, blocks, shape, window, bound)
+        pieces = _pieces(bounds, bound * len(query.codes) + 0.5, shape, window)
+        first, block, tile = count, 0, 0
+        for piece in range(len(pieces)):
+            top, left = pieces[piece, 0], pieces[piece, 1]
+            while block < len(blocks) and blocks[block, DOWN] < pieces[piece, 4]:
+                tile += popcount(np.uint64(blocks[block, MASK]))
+                block += 1
+            cells, tissue = _unpack(codes[tile:], blocks[block:], pieces[piece])
+            distances = window_distances(query, cells, tissue, window)
             if query.scheme:
-                proposals += keep_proposed(query, piece, tissue, window, distances, (number, top, left))
+                proposals += keep_proposed(query, cells, tissue, window, distances, (number, top, left))
             windows = _with_room(windows, count, distances.size)
             for row in range(distances.shape[0]):
                 for column in range(distances.shape[1]):
-                    if distances[row, column] <= min(own_limit, 128.0):
+                    if distances[row, column] <= own_limit:
                         windows[count, 0], windows[count, 5] = number, distances[row, column]
                         windows[count, 1], windows[count, 2] = top + row, left + column
                         windows[count, 3], windows[count, 4] = window
@@ -76,21 +69,56 @@ def rank_slides(
 
 
 @step
-def _unpack(
-    codes: NDArray[np.uint64], runs: NDArray[np.uint16], start: tuple[int, int], end: tuple[int, int]
-) -> tuple[Grid, Grid]:
-    """The codes and tissue of a rectangle of cells. The runs must begin no higher than it does."""
-    shape = end[0] - start[0], end[1] - start[1]
-    piece, tissue, tile = np.zeros(shape, np.int64), np.zeros(shape, np.int64), 0
-    for run in range(len(runs)):
-        row, first, stop = np.int64(runs[run, 0]), np.int64(runs[run, 1]), np.int64(runs[run, 2])
-        if row >= end[0]:
+def _pieces(bounds: Numbers, most_bits: float, shape: tuple[int, int], window: tuple[int, int]) -> Numbers:
+    """Rectangles that hold, once each, the windows whose bound is low enough.
+
+    Each is its top, left, bottom and right, then a row of blocks that no later one starts above.
+    """
+    down, across = bounds.shape
+    height, gap = max(reach(window[0]), 2), reach(window[1])
+    pieces, count = np.empty((bounds.size, 5), np.int64), 0
+    for band in range(0, down, height):
+        top, bottom, left, right = down, 0, across, 0
+        for column in range(across + gap):
+            for row in range(band, min(band + height, down)):
+                if column < across and bounds[row, column] <= most_bits:
+                    top, bottom, left, right = (
+                        min(top, row),
+                        max(bottom, row + 1),
+                        min(left, column),
+                        column + 1,
+                    )
+            if right and column + 1 >= right + gap:
+                pieces[count, 0], pieces[count, 1] = top * SIDE, left * SIDE
+                pieces[count, 2] = min(bottom * SIDE + window[0] - 1, shape[0])
+                pieces[count, 3] = min(right * SIDE + window[1] - 1, shape[1])
+                pieces[count, 4] = band
+                top, bottom, left, right, count = down, 0, across, 0, count + 1
+    return pieces[:count]
+
+
+@step
+def _unpack(codes: Codes, blocks: Blocks, piece: Numbers) -> tuple[Grid, Grid]:
+    """The codes and tissue of a rectangle whose top left corner is a block's."""
+    rows, columns = piece[2] - piece[0], piece[3] - piece[1]
+    cells, tissue, end = np.empty((rows, columns), np.int64), np.zeros((rows, columns), np.int64), 0
+    for block in range(len(blocks)):
+        top, left = (
+            SIDE * integer(blocks[block, DOWN]) - piece[0],
+            SIDE * integer(blocks[block, ACROSS]) - piece[1],
+        )
+        mask = np.uint64(blocks[block, MASK])
+        tile, end = end, end + popcount(mask)
+        if top >= rows:
             break
-        for column in range(max(first, start[1]), min(stop, end[1])):
-            piece[row - start[0], column - start[1]] = codes[tile + column - first]
-            tissue[row - start[0], column - start[1]] = 1
-        tile += stop - first
-    return piece, tissue
+        if top >= 0 and 0 <= left < columns:
+            for cell in range(SIDE * SIDE):
+                if mask >> np.uint64(cell) & np.uint64(1):
+                    row, column = top + cell // SIDE, left + cell % SIDE
+                    if row < rows and column < columns:
+                        cells[row, column], tissue[row, column] = codes[tile], 1
+                    tile += 1
+    return cells, tissue
 
 
 @step
@@ -106,20 +134,18 @@ def _with_room(windows: Windows, count: int, more: int) -> Windows:
 
 @step
 def _take_greedily(windows: Windows, first: int, end: int, most: int) -> int:
-    """Of one slide's windows, in row-major order, move the hits to the front and return their end."""
-    hit = np.empty(_FIELDS, np.float64)
+    """Of one slide's windows, move the hits to the front and return their end."""
     for taken in range(first, first + most):
         if taken == end:
             break
         best = taken
         for index in range(taken, end):
-            best = index if windows[index, 5] < windows[best, 5] else best
+            if windows[index, 5] <= windows[best, 5]:
+                ahead = (windows[index, 1] - windows[best, 1]) * 2**20 < windows[best, 2] - windows[index, 2]
+                best = index if ahead or windows[index, 5] < windows[best, 5] else best
         for field in range(_FIELDS):
-            hit[field] = windows[best, field]
-            for index in range(best, taken, -1):
-                windows[index, field] = windows[index - 1, field]
-            windows[taken, field] = hit[field]
-        kept = taken + 1
+            windows[taken, field], windows[best, field] = windows[best, field], windows[taken, field]
+        hit, kept = windows[taken], taken + 1
         for index in range(taken + 1, end):
             if abs(windows[index, 1] - hit[1]) >= hit[3] or abs(windows[index, 2] - hit[2]) >= hit[4]:
                 for field in range(_FIELDS):

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
+from wsidask.search.blocks import from_blocks, to_blocks
 from wsidask.search.summaries import summarise_slide
 from wsidask.search.table import build_table
 
 SHARD_TILES = 2**24
-MAX_SIDE = 2**16 - 1
 
 # Columns of `slides`. Each of the first four is an offset into the array of that name.
-CODES, RUNS, BLOCKS, LISTS, ROWS, COLUMNS = range(6)
-_OFFSETS = {"codes": CODES, "runs": RUNS, "blocks": BLOCKS, "lists": LISTS}
+CODES, BLOCKS, SUMMARIES, LISTS, ROWS, COLUMNS = range(6)
+_OFFSETS = {"codes": CODES, "blocks": BLOCKS, "summaries": SUMMARIES, "lists": LISTS}
 
 Check = Callable[[str, NDArray[np.int64], NDArray[np.int64]], None]
 
@@ -27,30 +26,17 @@ def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
     pieces = [(np.empty(0, np.uint64), np.empty((0, 3), np.uint16), no_summaries, no_summaries)]
     shapes = []
     for matrix in matrices:
-        if max(matrix.shape) > MAX_SIDE:
-            raise InputError(
-                f"a code matrix has shape {matrix.shape}, but a side may be at most {MAX_SIDE:,}"
-            )
-        codes, runs = matrix.codes[matrix.tissue], tissue_runs(matrix.tissue)
-        pieces.append((codes, runs, *summarise_slide(codes, runs)))
+        codes, blocks = to_blocks(matrix)
+        pieces.append((codes, blocks, *summarise_slide(codes, blocks)))
         shapes.append(matrix.shape)
     offsets = np.cumsum([[len(array) for array in piece] for piece in pieces], axis=0)
-    arrays = {name: np.concatenate([piece[column] for piece in pieces]) for name, column in _OFFSETS.items()}
+    arrays: dict[str, NDArray[Any]] = {
+        name: np.concatenate([piece[column] for piece in pieces]) for name, column in _OFFSETS.items()
+    }
     del pieces
     arrays["slides"] = np.hstack([offsets, [*shapes, (0, 0)]]).astype(np.uint32)
     arrays["buckets"], arrays["postings"] = build_table(arrays["codes"])
     return arrays
-
-
-def tissue_runs(tissue: NDArray[np.bool_]) -> NDArray[np.uint16]:
-    """The row, first column and end column of each horizontal run of tissue, in row-major order."""
-    rows, columns = tissue.shape
-    padded = np.zeros(rows * (columns + 1) + 1, bool)
-    padded[1:].reshape(rows, columns + 1)[:, :-1] = tissue
-    row, column = np.divmod((padded[1:] != padded[:-1]).nonzero()[0], columns + 1)
-    runs = np.empty((len(row) // 2, 3), np.uint16)
-    runs[:, 0], runs[:, 1:] = row[::2], column.reshape(-1, 2)
-    return runs
 
 
 class Shard:
@@ -61,6 +47,7 @@ class Shard:
         for array in self._arrays.values():
             array.flags.writeable = False  # so that each kernel compiles for one type
         self._check = check
+        self._checked: set[str] = set()
         self._layout: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
 
     def __len__(self) -> int:
@@ -73,6 +60,12 @@ class Shard:
         """A whole array, of which only the given ranges may be used."""
         if self._check:
             self._check(name, starts, stops)
+        return self._arrays[name]
+
+    def whole(self, name: str) -> NDArray[Any]:
+        if name not in self._checked:
+            self.read(name, np.array([0]), np.array([self.length(name)]))
+            self._checked.add(name)
         return self._arrays[name]
 
     def of_slides(self, name: str, slots: NDArray[np.int64]) -> NDArray[Any]:
@@ -92,8 +85,7 @@ class Shard:
 
     def _read_layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         if self._layout is None:
-            table = self.read("slides", np.array([0]), np.array([len(self) + 1]))
-            slides = np.array(table.T, np.int64, order="C")
+            slides = np.array(self.whole("slides").T, np.int64, order="C")
             self._layout = slides, np.diff(slides[CODES])
         return self._layout
 
@@ -101,10 +93,8 @@ class Shard:
         """One slide's code matrix."""
         first, end = self.slides[:, slot], self.slides[:, slot + 1]
         codes = self.of_slides("codes", np.array([slot]))[first[CODES] : end[CODES]]
-        row, start, stop = self.of_slides("runs", np.array([slot]))[first[RUNS] : end[RUNS]].T
-        edges = np.zeros((first[ROWS], first[COLUMNS] + 1), bool)
-        edges[row, start] = edges[row, stop] = True
-        return CodeMatrix.scatter(np.logical_xor.accumulate(edges[:, :-1], axis=1), codes)
+        blocks = self.of_slides("blocks", np.array([slot]))[first[BLOCKS] : end[BLOCKS]]
+        return from_blocks(codes, blocks, (first[ROWS], first[COLUMNS]))
 
 
 class Part(NamedTuple):

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
-from wsidask.search.bits import kernel, popcount
+from wsidask.search.bits import integer, kernel, popcount
+from wsidask.search.blocks import Codes, Numbers, to_blocks
 from wsidask.search.request import Request
-from wsidask.search.shard import CODES, COLUMNS, LISTS, ROWS, Part, tissue_runs
-from wsidask.search.summaries import Codes, Numbers, summarise_slide
+from wsidask.search.shard import CODES, COLUMNS, LISTS, ROWS, Part
+from wsidask.search.summaries import summarise_slide
 
 _SAMPLE_TILES = 256
 _SAMPLE_LISTS = 32
@@ -35,8 +36,8 @@ class WholeSlide:
 
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._codes = request.query.codes[request.query.tissue]
-        lists = summarise_slide(self._codes, tissue_runs(request.query.tissue))[1]
+        self._codes, blocks = to_blocks(request.query)
+        lists = summarise_slide(self._codes, blocks)[1]
         self._lists = lists[:, 0].copy() if len(lists) else self._codes
 
     def rank(self, part: Part, slots: Numbers, share: float) -> NDArray[np.float64]:
@@ -75,7 +76,7 @@ def _inter_near(
                 gap = np.int32(popcount(code ^ sample[other]))
                 nearest[other] = min(nearest[other], gap)
                 best = min(best, gap)
-            backward += best
+            backward += integer(best)
         for other in range(size):
             forward += nearest[other]
         distances[index] = (forward * count + backward * size) / (size * count) if count else -1.0

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import LANES, hamming, highest, least, load, minimum, step, store, total
+from wsidask.search.bits import LANES, hamming, highest, integer, least, load, minimum, step, store, total
 from wsidask.search.query import AVERAGE, FAR, INTER_FAR, INTER_NEAR, Query
 
 Grid = NDArray[np.int64]
@@ -32,8 +32,8 @@ def window_sums(cells: Grid, window: tuple[int, int]) -> Grid:
 
 
 @step
-def _slide_minimum(vectors: NDArray[np.uint8], length: int, stride: int) -> None:
-    """Replace each vector by the minimum of `length` vectors, `stride` apart, doubling the reach each pass."""
+def slide_minimum(vectors: NDArray[np.uint8], length: int, stride: int) -> None:
+    """Replace each vector by the minimum of `length` vectors, `stride` apart. Each pass doubles the reach."""
     reach = 1
     while reach < length:
         shift = min(reach, length - reach)
@@ -60,15 +60,15 @@ def window_distances(query: Query, codes: Grid, tissue: Grid, window: tuple[int,
             for column in range(columns):
                 distances = highest()
                 if tissue[row, column]:
-                    distances = hamming(table, np.uint64(codes[row, column] ^ -np.int64(flipped)))
+                    distances = hamming(table, np.uint64(codes[row, column] ^ -integer(flipped)))
                     if average:
                         per_cell[row, column] += total(minimum(distances, used))
                     elif both_ways:
                         per_cell[row, column] = min(per_cell[row, column] if chunk else 64, least(distances))
                 store(vectors, row * columns + column, distances)
         if not average:
-            _slide_minimum(vectors, window[0], columns)
-            _slide_minimum(vectors[: down * columns * LANES], window[1], np.int64(1))
+            slide_minimum(vectors, window[0], columns)
+            slide_minimum(vectors[: down * columns * LANES], window[1], integer(1))
             for row in range(down):
                 for column in range(across):
                     forward[row, column] += total(minimum(load(vectors, row * columns + column), used))
@@ -116,7 +116,7 @@ def keep_proposed(
                     down, across = query.cells[0, index], query.cells[1, index]
                     if down < window[0] and across < window[1] and equal[row + down, column + across]:
                         proposed |= np.uint64(codes[row + down, column + across]) == query.codes[index]
-            seed = np.uint64(corner[0] << 32 | (corner[1] + row) << 16 | (corner[2] + column))
+            seed = np.uint64(corner[0] << 36 | (corner[1] + row) << 18 | (corner[2] + column))
             for _ in range(3):
                 seed = (seed ^ seed >> np.uint64(31) ^ np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
             if proposed and (seed >> np.uint64(11)) / 2**53 < query.sample:

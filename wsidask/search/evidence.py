@@ -1,0 +1,132 @@
+"""How near a query slides look, going by the tiles of their most promising blocks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.search.bits import (
+    LANES,
+    hamming,
+    highest,
+    integer,
+    kernel,
+    load,
+    minimum,
+    popcount,
+    prefetch,
+    store,
+    total,
+)
+from wsidask.search.blocks import ACROSS, DOWN, MASK, Blocks, Codes, Numbers
+from wsidask.search.bounds import reach
+from wsidask.search.query import Query
+from wsidask.search.scores import Scores
+from wsidask.search.shard import BLOCKS, CODES
+
+_MOST_CHUNKS = 8
+_LONGEST_REACH = 9
+_BLOCKS_AHEAD = 12
+
+
+@kernel
+def choose_blocks(
+    slides: Numbers,
+    blocks: Blocks,
+    slots: Numbers,
+    of_slides: Scores,
+    of_blocks: Scores,
+    cut: int,
+    whole: int,
+) -> tuple[Numbers, Numbers, Numbers]:
+    """The blocks that score within the cut, and every block of the first `whole` slides.
+
+    Returns rows of their first tile, end tile, row and column; the slides that have any; and their offsets.
+    """
+    room = integer(1)
+    for index in range(whole):
+        room += slides[BLOCKS, slots[index] + 1] - slides[BLOCKS, slots[index]]
+    for block in range(len(of_blocks)):
+        room += of_blocks[block] <= cut
+    chosen, count = np.empty((4, room), np.int64), np.uint64(0)
+    kept, offsets, done, slide = np.empty(len(slots), np.int64), np.zeros(len(slots) + 1, np.int64), 0, 0
+    for index in range(len(slots)):
+        first, end = slides[BLOCKS, slots[index]], slides[BLOCKS, slots[index] + 1]
+        scores = of_blocks[done : done + end - first]
+        done += end - first
+        if index + 1 < len(slots) and of_slides[index + 1] <= cut:
+            following = slots[index + 1]
+            for word in range(3 * slides[BLOCKS, following], 3 * slides[BLOCKS, following + 1], 32):
+                prefetch(blocks, word)
+        if index >= whole and of_slides[index] > cut:
+            continue
+        own, tile, own_cut = blocks[first:end], slides[CODES, slots[index]], cut if index >= whole else 2**16
+        for block in range(len(own)):
+            size = popcount(np.uint64(own[block, MASK]))
+            if scores[block] <= own_cut:
+                chosen[0, count], chosen[1, count] = tile, tile + size
+                chosen[2, count], chosen[3, count] = own[block, DOWN], own[block, ACROSS]
+                count += np.uint64(1)
+            tile += size
+        kept[slide], offsets[slide + 1] = slots[index], count
+        slide += 1
+    chosen[0, count] = chosen[1, count] = chosen[2, count] = chosen[3, count] = 0
+    return chosen, kept[:slide], offsets[: slide + 1]
+
+
+@kernel
+def weigh_evidence(query: Query, codes: Codes, chosen: Numbers, offsets: Numbers) -> NDArray[np.float64]:
+    """An estimate of each slide's least nearest distance.
+
+    The chosen blocks around each chosen block stand in for a window, twice: in a square that can hold any
+    window, which is too hopeful, and in a square one block smaller, which is not hopeful enough.
+    """
+    height, width = min(reach(query.rows), _LONGEST_REACH), min(reach(query.columns), _LONGEST_REACH)
+    chunks, single = min(len(query.tables), _MOST_CHUNKS), len(query.codes) == 1
+    tiles = rows = columns = most = 0
+    for chunk in range(chunks):
+        tiles += total(load(query.used, chunk)) // 255
+    for place in range(offsets[-1]):
+        rows, columns = max(rows, chosen[2, place] + height), max(columns, chosen[3, place] + width)
+    for slide in range(len(offsets) - 1):
+        most = max(most, offsets[slide + 1] - offsets[slide])
+    # The grid holds each block's vector's number. Vector 0 stands for the blocks that are not chosen.
+    grid, vectors = np.zeros((rows, columns), np.uint32), np.empty((most + 1) * LANES, np.uint8)
+    store(vectors, 0, highest())
+    sums, evidence = np.empty(most, np.int64), np.empty(len(offsets) - 1, np.float64)
+    for slide in range(len(evidence)):
+        first, count = offsets[slide], offsets[slide + 1] - offsets[slide]
+        best = 1 << 60
+        for chunk in range(chunks):
+            table, used, code = query.tables[chunk], load(query.used, chunk), query.codes[0]
+            for place in range(first, first + count):
+                ahead = min(place + _BLOCKS_AHEAD, offsets[-1] - 1)
+                prefetch(codes, chosen[0, ahead])
+                prefetch(codes, chosen[0, ahead] + 8)
+                prefetch(codes, chosen[1, ahead] - 1)
+                tile, end, closest = np.uint64(chosen[0, place]), np.uint64(chosen[1, place]), highest()
+                while single and tile < end:
+                    best = min(best, 2 * popcount(codes[tile] ^ code))
+                    tile += np.uint64(1)
+                while tile < end:
+                    closest = minimum(closest, hamming(table, codes[tile]))
+                    tile += np.uint64(1)
+                store(vectors, place - first + 1, closest)
+                grid[chosen[2, place] + (height - 1) // 2, chosen[3, place] + (width - 1) // 2] = (
+                    place - first + 1
+                )
+            for place in range(0 if single else count):
+                top, left = np.uint64(chosen[2, first + place]), np.uint64(chosen[3, first + place])
+                inner = outer = load(vectors, place + 1)
+                for row in range(np.uint64(height)):
+                    for column in range(np.uint64(width)):
+                        closest = load(vectors, integer(grid[top + row, left + column]))
+                        outer = minimum(outer, closest)
+                        if row < max(height - 1, 1) and column < max(width - 1, 1):
+                            inner = minimum(inner, closest)
+                sums[place] = (
+                    (sums[place] if chunk else 0) + total(minimum(inner, used)) + total(minimum(outer, used))
+                )
+                best = min(best, sums[place]) if chunk == chunks - 1 else best
+        for place in range(first, first + count):
+            grid[chosen[2, place] + (height - 1) // 2, chosen[3, place] + (width - 1) // 2] = 0
+        evidence[slide] = best / (2 * tiles)
+    return evidence

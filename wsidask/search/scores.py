@@ -1,0 +1,106 @@
+"""How near a query slides and blocks look, going by their summaries alone. Lower scores are nearer."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsidask.search.bits import integer, kernel, popcount, prefetch, step
+from wsidask.search.blocks import Codes, Numbers
+
+Scores = NDArray[np.uint16]
+
+SCORES = 1600  # above every slide's score; a block's is below twice this
+_FINENESS = 3
+_ENOUGH = 200
+
+
+class Groups(NamedTuple):
+    """A query as a few groups of similar codes."""
+
+    summaries: Codes
+    weights: NDArray[np.float64]
+    firm_cost: int
+
+
+@step
+def _score(summaries: Codes, code: np.uint64, counted: np.uint64, firm_cost: int, scores: Scores) -> None:
+    """A counted bit costs 0 if a summary firmly agrees, 2 or 4 if it wavers, 6 if it firmly differs."""
+    for row in range(len(summaries)):
+        differing, firm = summaries[row, 0] ^ code, summaries[row, 1]
+        bits = 4 * popcount(differing & counted) + 2 * popcount((differing ^ ~firm) & counted)
+        scores[row] = 64 + bits + np.int32(firm_cost) * np.int32(popcount(firm))
+
+
+@kernel
+def order_slides(lists: Codes, offsets: Numbers, slots: Numbers, groups: Groups) -> tuple[Numbers, int]:
+    """The slides by the score of their best list for each group, and how many come first for having none."""
+    scores, sums = np.empty(len(lists), np.uint16), np.zeros(len(slots), np.int64)
+    for group in range(len(groups.weights)):
+        _score(lists, groups.summaries[group, 0], groups.summaries[group, 1], groups.firm_cost, scores)
+        weight = integer(_FINENESS * 256 * groups.weights[group]) + 1
+        for index in range(len(slots)):
+            first, end = np.uint64(offsets[slots[index]]), np.uint64(offsets[slots[index] + 1])
+            best = integer(SCORES if first < end else 0)
+            for row in range(first, end):
+                best = min(best, integer(scores[row]))
+            sums[index] += best * weight
+    places, order = np.zeros(SCORES + 1, np.int64), np.empty(len(slots), np.int64)
+    for index in range(len(slots)):
+        places[(sums[index] >> 8) + 1] += 1
+    bare = places[1]
+    for score in range(SCORES):
+        places[score + 1] += places[score]
+    for index in range(len(slots)):
+        order[places[sums[index] >> 8]] = slots[index]
+        places[sums[index] >> 8] += 1
+    return order, bare
+
+
+@kernel
+def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Groups) -> tuple[Scores, Scores]:
+    """Each slide's score with its best block for each group, and each block's.
+
+    A block's is its slide's plus what the group that minds least would lose by taking that block instead.
+    """
+    blocks = longest = 0
+    for index in range(len(slots)):
+        length = offsets[slots[index] + 1] - offsets[slots[index]]
+        blocks, longest = blocks + length, max(longest, length)
+    of_slides, of_blocks = np.empty(len(slots), np.uint16), np.empty(blocks, np.uint16)
+    of_blocks[:] = SCORES
+    scores, done = np.empty(longest, np.uint16), 0
+    for index in range(len(slots)):
+        own = summaries[offsets[slots[index]] : offsets[slots[index] + 1]]
+        following = slots[min(index + 1, len(slots) - 1)]
+        for word in range(
+            2 * offsets[following], 2 * min(offsets[following + 1], offsets[following] + 128), 8
+        ):
+            prefetch(summaries, word)
+        losses, score = of_blocks[done : done + len(own)], 0.0
+        for group in range(len(groups.weights)):
+            _score(own, groups.summaries[group, 0], groups.summaries[group, 1], groups.firm_cost, scores)
+            best = np.uint16(SCORES)
+            for block in range(len(own)):
+                best = min(best, scores[block])
+            for block in range(len(own)):
+                losses[block] = min(losses[block], np.uint16((scores[block] - best) * _FINENESS))
+            score += _FINENESS * groups.weights[group] * best
+        of_slides[index] = whole = np.uint16(score)
+        for block in range(len(own)):
+            losses[block] += whole
+        done += len(own)
+    return of_slides, of_blocks
+
+
+@kernel
+def cut_off(scores: Scores, count: int) -> int:
+    """The lowest score that `count` of the scores do not exceed; for a large count, by a sample."""
+    stride, counts = max(count // _ENOUGH, 1), np.zeros(2 * SCORES, np.int32)
+    for index in range(0, len(scores), stride):
+        counts[scores[index]] += stride
+    score = 0
+    while score < len(counts) - 1 and counts[score] < count:
+        count -= counts[score]
+        score += 1
+    return score
