@@ -24,7 +24,7 @@ SIDE_PX = 2048
 HITS = 20
 ALL_SHOWN = f"""() => {{
     const pictures = [...document.querySelectorAll("#hits img:not(.old)")];
-    return pictures.length === {HITS} && pictures.every((picture) => picture.complete && picture.naturalWidth);
+    return pictures.length === {HITS} && pictures.every((img) => img.complete && img.naturalWidth);
 }}"""
 
 
@@ -54,8 +54,11 @@ def tell(name, seconds, target):
 
 
 def main(folder, slides, queries):
-    data = os.environ["WSIDASK_TEST_DATA"]
-    paths = [mosaic.build(folder / f"mosaic-{seed}.svs", data, seed=seed) for seed in range(slides)]
+    content = mosaic.build(folder / "mosaic.svs", os.environ["WSIDASK_TEST_DATA"]).read_bytes()
+    paths = [folder / f"copy-{number}.svs" for number in range(slides)]
+    for number, path in enumerate(paths):
+        if not path.exists():
+            path.write_bytes(content + bytes(number))  # Identical files would be indexed once.
     archive = wsidask.index(paths, folder / "archive.zarr")
     entry = archive.entry(paths[0])
     corners = np.random.default_rng(0).uniform(0.2, 0.4, (queries, 2)) * (entry.width_px, entry.height_px)

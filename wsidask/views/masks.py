@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from os.path import splitext
 from urllib.parse import quote
@@ -75,9 +76,7 @@ def _picture(archive: Archive, entry: Entry) -> Picture:
     thumbnail = white(height, width) if isinstance(found, str) else found
     tissue = archive.codes(entry.slide_id).tissue if entry.key else np.zeros((0, 0), bool)
     marked = _marked(thumbnail, cover(tissue, entry, thumbnail.shape[1], thumbnail.shape[0]))
-    return Picture(
-        extent, entry.mpp, embedded(marked, extent, None).uri, found if isinstance(found, str) else ""
-    )
+    return replace(embedded(marked, extent, entry.mpp), reason=found if isinstance(found, str) else "")
 
 
 def cover(tissue: NDArray[np.bool_], entry: Entry, width: int, height: int) -> NDArray[np.bool_]:

@@ -38,6 +38,7 @@ export function present(answer, { snapshot, labelColumn, onOpen }) {
     element("span", { className: "soft" }, own ?? "Your snapshot"),
   );
   $("query").onclick = own && open(own, query.box);
+  $("results").classList.toggle("wide", Boolean(own) && query.box[2] > 2.5 * query.box[3]);
   $("votes").hidden = !tally.length;
   $("tally").replaceChildren(
     ...tally.map((vote, number) => {
@@ -73,7 +74,7 @@ function picture(slide, box, tag, mpp) {
   if (mpp) {
     const widthUm = box[2] * mpp;
     const [microns, name] = roundLength(widthUm / 2);
-    const bar = element("span", { className: "scale" }, name);
+    const bar = element("span", { className: "scale" }, element("span", {}, name));
     bar.style.width = `${(100 * microns) / widthUm}%`;
     node.append(bar);
   }
