@@ -1,22 +1,26 @@
 """How fast slides become tiles: beside other readers, for small files, and from object storage.
 
-python scripts/bench_reading.py FOLDER [readers] [small] [listing] [storage]
+python scripts/bench_reading.py FOLDER [readers] [small] [listing] [memory] [storage]
 
-The slides are mosaics of real fields (WSIDASK_TEST_DATA), built once in FOLDER. `storage` needs MinIO on PATH.
+The slides are mosaics of real fields (WSIDASK_TEST_DATA), built once in FOLDER.
+`storage` needs MinIO on PATH.
 """
 
 import argparse
 import multiprocessing
 import os
+import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
 import tifffile
 
@@ -47,17 +51,20 @@ def least(action, clock=time.process_time, repeats=3):
     return min(times), result
 
 
-def deliver(file, input_px, mpp=None, options=None, recipe=None):
-    """Everything that indexing asks of a slide. Returns the number of tiles."""
+def deliver(file, input_px, mpp=None, options=None, recipe=None, encoder_s=0.0):
+    """Everything that indexing asks of a slide, and a pause for each tile. Returns the number of tiles."""
     digest(file, options)
+    tiles = 0
     with open_slide(file, options) as slide:
-        return sum(
-            len(cells) for cells, _ in Tiling(slide, recipe or Recipe(), mpp or slide.mpp, input_px).batches()
-        )
+        for cells, _ in Tiling(slide, recipe or Recipe(), mpp or slide.mpp, input_px).batches():
+            tiles += len(cells)
+            if encoder_s:
+                time.sleep(encoder_s * len(cells))
+    return tiles
 
 
 def rivals(path):
-    """For each other reader, a function that opens the slide and gives its downsamples and a read function."""
+    """For each other reader, what opens the slide and gives its downsamples and a read function."""
     import fastslide
     import openslide
     import tiffslide
@@ -116,9 +123,7 @@ def compare(path, input_px):
 
 def readers(folder, data):
     print("CPU ms a tissue tile. The other readers are given the mask.\n")
-    print(
-        "| slide | tile px | scaled | OpenSlide | tiffslide | fastslide | wsidask | its mask | against the fastest |"
-    )
+    print("| slide | tile px | scaled | OpenSlide | tiffslide | fastslide | wsidask | its mask | speed-up |")
     for name, settings in SLIDES.items():
         for input_px in 256, 128:
             compare(mosaic.build(folder / name, data, **settings), input_px)
@@ -157,6 +162,28 @@ def listing(folder, _, count=100_000):
             (tree / str(number // 500) / f"{number}.svs").touch()
     seconds, files = least(lambda: discover([tree]))
     print(f"Found {len(files):,} local slides in {seconds:.1f} CPU s.")
+
+
+def memory(folder, data, side=200_000):
+    """Every tile is stored, but as one of two blocks of bytes: a band of tissue, and glass."""
+    path, columns = folder / "enormous.tiff", -(-side // 256)
+    if not path.exists():
+        glass, tissue = np.full((256, 256, 3), 243, np.uint8), mosaic.read_fields(data)[:256, :256].copy()
+        tiles = [imagecodecs.jpeg8_encode(glass), imagecodecs.jpeg8_encode(tissue)] + [b""] * (columns**2 - 2)
+        layout = {"shape": (side, side, 3), "dtype": np.uint8, "tile": (256, 256), "photometric": "ycbcr"}
+        tifffile.imwrite(path, iter(tiles), compression="jpeg", bigtiff=True, **layout)
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            is_tissue = (np.arange(columns**2) // columns // 8 == 40).astype(int)
+            for tag in tiff.pages[0].tags[324], tiff.pages[0].tags[325]:
+                tag.overwrite(np.array(tag.value[:2])[is_tissue].tolist())
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        tiles, peak_mb = pool.apply(peak_memory, (path,))
+    print(f"{side:,} x {side:,} px with no pyramid: {tiles:,} tiles in {peak_mb} MB of resident memory.")
+
+
+def peak_memory(path):
+    tiles = deliver(stat(path), 128, mpp=0.5)
+    return tiles, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
 
 
 @contextmanager
@@ -206,9 +233,9 @@ def needed_bytes(path, input_px):
 def storage(folder, data):
     path = mosaic.build(folder / "typical.svs", data, **TYPICAL)
     print(
-        f"One slide of {path.stat().st_size / 1e6:.0f} MB from MinIO, with 30 ms added to each request. Wall time.\n"
+        f"Wall time for one slide of {path.stat().st_size / 1e6:.0f} MB, with 30 ms added to each request.\n"
     )
-    print("| tile px | tiles | requests | bytes / needed | local s | S3 s | share of local throughput |")
+    print("| tile px | simulated encoder, ms | tiles | requests | bytes / needed | local s | S3 s | share |")
     context = multiprocessing.get_context("spawn")
     with minio() as (fs, endpoint):
         fs.mkdir("slides")
@@ -217,21 +244,21 @@ def storage(folder, data):
         context.Process(target=serve_proxy, args=(endpoint, far_end), daemon=True).start()
         options = pipe.recv()
         remote = stat("s3://slides/typical.svs", options)
-        for input_px in 256, 128:
-            local_s, tiles = least(lambda px=input_px: deliver(stat(path), px), time.perf_counter)
+        for input_px, encoder_ms in (256, 0), (128, 0), (128, 1):
+            run = partial(deliver, input_px=input_px, encoder_s=encoder_ms / 1e3)
+            local_s, tiles = least(partial(run, stat(path)), time.perf_counter, repeats=2)
             pipe.send(True)
             pipe.recv()
-            remote_s, _ = least(lambda px=input_px: deliver(remote, px, options=options), time.perf_counter)
+            remote_s, _ = least(partial(run, remote, options=options), time.perf_counter, repeats=2)
             pipe.send(True)
-            requests, size = (total / 3 for total in pipe.recv())
-            figures = (
-                f"{requests:.0f} | {size / needed_bytes(path, input_px):.2f} | {local_s:.2f} | {remote_s:.2f}"
-            )
-            print(f"| {input_px} | {tiles} | {figures} | {local_s / remote_s:.0%} |", flush=True)
+            requests, size = (total / 2 for total in pipe.recv())
+            traffic = f"{requests:.0f} | {size / needed_bytes(path, input_px):.2f}"
+            times = f"{local_s:.2f} | {remote_s:.2f} | {local_s / remote_s:.0%}"
+            print(f"| {input_px} | {encoder_ms} | {tiles} | {traffic} | {times} |", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (readers, small, listing, storage)}
+    parts = {part.__name__: part for part in (readers, small, listing, memory, storage)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

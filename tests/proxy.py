@@ -22,7 +22,7 @@ REFUSALS = {
     "denied": (403, "AccessDenied"),
     "full": (507, "XMinioStorageFull"),
 }
-"""Other faults: "drop" closes before answering, "cut" half way through the body, and "stall" never answers."""
+"""Other faults: "drop" closes before answering, "cut" half way through, and "stall" never answers."""
 
 
 class Proxy(ThreadingHTTPServer):

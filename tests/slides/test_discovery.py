@@ -91,6 +91,18 @@ def test_a_missing_row_of_a_table_fails_alone(place, text):
             action(files[1], options)
 
 
+def test_a_row_may_be_a_folder(place):
+    url, options, write = place
+    write("slides.csv", f"url\n{url}/x.tiff\n{url}/a\n")
+    assert discover([f"{url}/slides.csv"], options) == discover([f"{url}/x.tiff", f"{url}/a"], options)
+
+
+def test_the_pictures_of_a_vms_slide_are_its_members(tmp_path):
+    for name in "x.vms", "x.jpg", "x(1,0).jpg", "x_map.jpg", "y.jpg":
+        (tmp_path / name).write_text(name)
+    assert [(file.suffix, len(file.members)) for file in discover([tmp_path])] == [(".vms", 4), (".jpg", 0)]
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     farm = tmp_path / "farm"
     farm.mkdir()

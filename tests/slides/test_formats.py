@@ -40,6 +40,7 @@ PLANES = IMAGE.transpose(2, 0, 1)
         (IMAGE, {"compression": "jpeg2000"}),
         (PLANES, {"planarconfig": "separate", "compression": "zlib"}),
         (PLANES, {"planarconfig": "separate", "tile": None}),
+        (PLANES, {"planarconfig": "separate", "tile": None, "rowsperstrip": 1, "compression": "zlib"}),
         (IMAGE.astype(np.uint16) * 257, {}),
         (IMAGE.astype(np.uint16) * 257, {"tile": None}),
         (np.dstack([IMAGE, np.full(IMAGE.shape[:2], 255, np.uint8)]), {"extrasamples": ["unassalpha"]}),
@@ -179,7 +180,7 @@ def test_odd_level_geometry(tmp_path, downsamples):
 
 def test_philips_levels_padded_to_whole_tiles(tmp_path):
     def spacing(mm):
-        return f'<Attribute Name="DICOM_PIXEL_SPACING" PMSVR="IDoubleArray">&quot;{mm}&quot; &quot;{mm}&quot;</Attribute>'
+        return f'<Attribute Name="DICOM_PIXEL_SPACING">&quot;{mm}&quot; &quot;{mm}&quot;</Attribute>'
 
     levels = "".join(
         f'<DataObject ObjectType="PixelDataRepresentation">{spacing(0.00025 * 2**n)}</DataObject>'
@@ -217,7 +218,8 @@ def test_leica_scans_lie_where_openslide_puts_them(tmp_path):
             f'<image><creationDate>2020</creationDate><device model="SCN400" version="1"/>'
             f'<pixels sizeX="{levels[0][0]}" sizeY="{levels[0][1]}">{planes}</pixels>'
             '<view sizeX="{}" sizeY="{}" offsetX="{}" offsetY="{}"/>'.format(*(500 * side for side in view))
-            + "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>"
+            + "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>"
+            "<illuminationSettings>"
             "<numericalAperture>0.7</numericalAperture><illuminationSource>brightfield</illuminationSource>"
             "</illuminationSettings></scanSettings></image>"
         )
@@ -361,13 +363,14 @@ def test_truncated_files_fail(tmp_path):
         content = path.read_bytes()
         for share in 0.1, 0.5, 0.9:
             path.write_bytes(content[: int(share * len(content))])
-            with pytest.raises(SlideError, match="truncated|cut short"):
+            with pytest.raises(SlideError, match=r"truncated|cut short"):
                 read_tiles(path, mpp=1)
         path.write_bytes(b"")
         with pytest.raises(SlideError, match="empty"):
             open_slide(path)
 
 
+@pytest.mark.filterwarnings("ignore:::pydicom")  # pytest undoes the same filter of wsidask's.
 def test_corrupt_headers_raise_only_slide_errors_and_log_nothing(tmp_path, capfd, caplog):
     random, failures = np.random.default_rng(0), 0
     for path in small_files(tmp_path):

@@ -180,7 +180,8 @@ from wsidask.slides import Tiling, open_slide
 tracemalloc.start()
 with open_slide(sys.argv[1]) as slide:
     tiles = sum(len(cells) for cells, _ in Tiling(slide, Recipe(), 0.5, 256, (0, 0, 4, 400)).batches())
-print(tiles, tracemalloc.get_traced_memory()[1] >> 20, *sys.modules.keys() & {"numba", "pandas", "dask", "zarr"})
+heavy = sys.modules.keys() & {"numba", "pandas", "dask", "zarr"}
+print(tiles, tracemalloc.get_traced_memory()[1] >> 20, *heavy)
 """
     output = subprocess.run(
         [sys.executable, "-c", script, tmp_path / "x.tiff"], capture_output=True, check=True

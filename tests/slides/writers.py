@@ -70,7 +70,7 @@ def overwrite_tiles(path, page, indices=None, fill=lambda count: bytes(count)):
 
 
 def write_dicom(folder, image, mpp=1.0, series="1.2.3", codec="jpeg", table="basic", sparse=False):
-    """A series of two levels and a black label. A sparse one lists its frames backwards and lacks the first."""
+    """Two levels and a black label. A sparse series lists its frames backwards and lacks the first."""
     from pydicom import Dataset, encaps, uid
     from pydicom.dataset import FileMetaDataset
 
@@ -98,12 +98,23 @@ def write_dicom(folder, image, mpp=1.0, series="1.2.3", codec="jpeg", table="bas
         frames = [encode(np.ascontiguousarray(padded[y : y + 128, x : x + 128])) for y, x in places]
         spacing = item(PixelSpacing=[round(mpp * image.shape[1] / width / 1000, 9)] * 2)
         dataset = item(
-            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage, SOPInstanceUID=f"{series}.{number}",
-            SeriesInstanceUID=series, ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
-            Rows=128, Columns=128, TotalPixelMatrixRows=height, TotalPixelMatrixColumns=width,
-            SamplesPerPixel=3, PhotometricInterpretation=colours, PlanarConfiguration=0,
-            BitsAllocated=8, BitsStored=8, HighBit=7, PixelRepresentation=0,
-            NumberOfFrames=len(frames), DimensionOrganizationType="TILED_FULL",
+            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
+            SOPInstanceUID=f"{series}.{number}",
+            SeriesInstanceUID=series,
+            ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
+            Rows=128,
+            Columns=128,
+            TotalPixelMatrixRows=height,
+            TotalPixelMatrixColumns=width,
+            SamplesPerPixel=3,
+            PhotometricInterpretation=colours,
+            PlanarConfiguration=0,
+            BitsAllocated=8,
+            BitsStored=8,
+            HighBit=7,
+            PixelRepresentation=0,
+            NumberOfFrames=len(frames),
+            DimensionOrganizationType="TILED_FULL",
             SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[spacing])],
         )
         if sparse:

@@ -54,7 +54,7 @@ class ChunkedLevel(Level):
 
     def bytes_per_pixel(self, xs: NDArray[np.int64], ys: NDArray[np.int64]) -> NDArray[np.float64]:
         width, height = self._layout.chunk_width, self._layout.chunk_height
-        return self._chunk_bytes[(ys // height)[:, None], xs // width] / (width * height)
+        return np.asarray(self._chunk_bytes[(ys // height)[:, None], xs // width] / (width * height))
 
     def read(self, boxes: Sequence[Box], shrink: int) -> Iterator[Patch]:
         layout, (rows, columns) = self._layout, self._chunk_bytes.shape

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
-import simplejpeg
+import simplejpeg  # type: ignore[import-untyped]
 
 from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb
 
@@ -72,7 +72,7 @@ def decode_jpeg2000(stream: bytes, shrink: int, max_pixels: int, is_ycbcr: bool)
         from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
         image = Jpeg2KImageFile(io.BytesIO(stream))
-        image.reduce = scaled.bit_length() - 1  # type: ignore[method-assign]
+        image.reduce = scaled.bit_length() - 1
         image.load()
         pixels = np.asarray(image)
     else:

@@ -25,6 +25,7 @@ from wsidask.slides.slide import Slide
 warnings.filterwarnings("ignore", module="pydicom")
 
 _SERIES_UID, _PIXEL_DATA = 0x0020000E, 0x7FE00010
+_MAX_FRAMES = 1 << 24
 _ITEM = b"\xfe\xff\x00\xe0"
 _JPEG2000 = {uid.JPEG2000, uid.JPEG2000Lossless, uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL}
 _NATIVE = {uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian}
@@ -132,6 +133,8 @@ def _frame(items: memoryview) -> bytes:
 def _layout(header: Any, source: Source, pixel_data_at: int) -> Layout:
     rows = -(-header.TotalPixelMatrixRows // header.Rows)
     columns = -(-header.TotalPixelMatrixColumns // header.Columns)
+    if rows * columns > _MAX_FRAMES:
+        raise SlideError(f"the DICOM level has over {_MAX_FRAMES:,} frames")
     bounds = _frame_bounds(header, source, pixel_data_at)
     frames = np.arange(rows * columns).reshape(rows, columns)  # Of the first focal plane and optical path.
     if (
@@ -155,7 +158,7 @@ def _frame_bounds(header: Any, source: Source, pixel_data_at: int) -> NDArray[np
     frames, syntax = int(header.get("NumberOfFrames", 1)), header.file_meta.TransferSyntaxUID
     value_at = pixel_data_at + (8 if syntax.is_implicit_VR else 12)
     if syntax in _NATIVE:
-        return value_at + np.arange(frames + 1) * (3 * header.Rows * header.Columns)
+        return np.asarray(value_at + np.arange(frames + 1) * (3 * header.Rows * header.Columns))
     with HeaderStream(source) as stream:
         stream.seek(value_at + 4)
         basic_table = stream.read(struct.unpack("<I", stream.read(4))[0])

@@ -23,6 +23,7 @@ OPENSLIDE_SUFFIXES = {
 }
 _PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
 _TIFFS = {".svs", ".tif", ".tiff", ".ndpi", ".scn", ".btf", ".tf2", ".tf8", ".qptiff"}
+_HAMAMATSU_INDEXES = {".vms", ".vmu"}
 _DICOMS = {".dcm", ".dicom"}
 SLIDE_SUFFIXES = frozenset({*_PICTURES, *_TIFFS, *_DICOMS, *OPENSLIDE_SUFFIXES, ".isyntax"})
 
@@ -120,7 +121,7 @@ def _slide_files(listed: Sequence[SlideFile], folder: str) -> list[SlideFile]:
     root = public_url(folder).rstrip("/")
     closed = {file.url.rpartition("/")[0] for file in listed if file.url.endswith(_ZARR_MARKS)}
     closed |= {file.url[:-5] for file in listed if file.url[-5:].lower() == ".mrxs"}
-    vms = tuple(file.url[:-4] for file in listed if file.url[-4:].lower() in (".vms", ".vmu"))
+    vms = tuple(file.url[:-4] for file in listed if file.url[-4:].lower() in _HAMAMATSU_INDEXES)
     is_open = {root: True}
 
     def is_searched(parent: str) -> bool:
@@ -163,6 +164,9 @@ def _completed(
             instances[file.url] = file
         elif file.stamp and file.suffix == ".mrxs":
             slides.append(file.standing_for([file, *files_in(file.address[:-5])]))
+        elif file.stamp and file.suffix in _HAMAMATSU_INDEXES:
+            beside = files_in(file.address.rpartition("/")[0])
+            slides.append(file.standing_for([f for f in beside if f.url.startswith(file.url[:-4])] or [file]))
         else:
             slides.append(file)
     if instances:
@@ -223,18 +227,19 @@ def _stat_all(addresses: Sequence[str], options: StorageOptions | None) -> list[
             with suppress(StorageError):
                 known |= {file.address: file for file in list_files(folder, options, 1)}
 
-    def stat_row(address: str) -> SlideFile:
+    def stat_row(address: str) -> list[SlideFile]:
         try:
-            return known.get(address) or stat_file(address, options) or SlideFile.unreachable(address)
+            file = known.get(address) or stat_file(address, options)
+            return [file] if file else _slide_files(list_files(address, options), address)
         except FatalStorageError:
             raise
         except (StorageError, NotFoundError, InputError):
-            return SlideFile.unreachable(address)
+            return [SlideFile.unreachable(address)]
 
     remote = [address for address in addresses if "://" in address and address not in known]
     pool = ThreadPoolExecutor(32)
     try:
-        known |= dict(zip(remote, pool.map(stat_row, remote), strict=True))
+        asked = dict(zip(remote, pool.map(stat_row, remote), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
-    return [stat_row(address) for address in addresses]
+    return [file for row in addresses for file in (asked[row] if row in asked else stat_row(row))]

@@ -30,8 +30,10 @@ def open_slide(file: SlideFile | Location, options: StorageOptions | None = None
     with ExitStack() as resources, quietly():
         try:
             slide = _open(file, options, resources)
-        except (WsidaskError, MemoryError):
+        except WsidaskError:
             raise
+        except MemoryError:
+            raise SlideSetupError("there was not enough memory to read the file's header") from None
         except Exception:
             raise SlideError("the file's header is damaged or cut short") from None
         slide.size_bytes, slide.close = file.size, resources.pop_all().close

@@ -104,9 +104,9 @@ class Collage(Level):
     def read(self, boxes: Sequence[Box], shrink: int) -> Iterator[Patch]:
         readers = []
         for scan, x, y in self._scans:
-            shifted = np.array(boxes) - [round(x / shrink), round(y / shrink)] * 2
+            shifted = np.array(boxes, np.int64).reshape(-1, 4) - [round(x / shrink), round(y / shrink)] * 2
             clipped = shifted.clip(0, [scan.width_px // shrink, scan.height_px // shrink] * 2)
-            touched = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
+            touched = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
             places = clipped - np.tile(shifted[:, :2], 2)
             readers.append((touched, places, scan.read(clipped[touched].tolist(), shrink)))
         for number, (left, top, right, bottom) in enumerate(boxes):

@@ -29,12 +29,13 @@ _BLOCK_PIXELS = 1 << 20
 _SQUARE_3, _SQUARE_5 = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
 
 
-def tissue_cells(slide: Slide, window: Window, cell_px: float, cell_um: float) -> NDArray[np.bool_]:
-    """The tissue in a window of the grid. A cell damaged at every level is in it, so that its loss shows."""
+def tissue_cells(
+    slide: Slide, window: Window, stored: NDArray[np.bool_], cell_px: float, cell_um: float
+) -> NDArray[np.bool_]:
+    """Which of a window's stored cells are tissue. One damaged at every level is, so that its loss shows."""
     spots = max(2, min(round(cell_um / SPOT_UM), 16, int(cell_px) // SPOT_PX))
     step = cell_px / (spots * SPOT_PX)
-    tissue = np.ones((window.rows, window.columns), bool)
-    unknown = tissue.copy()
+    tissue, unknown = stored.copy(), stored.copy()
     for view in slide.views(step * 1.3):
         blocks = [block for block in _blocks(window, spots, view) if unknown[_within(block, window)].any()]
         samples = [_sample_points(block, spots, step, view) for block in blocks]
@@ -62,8 +63,9 @@ def tissue_spots(pixels: Pixels) -> NDArray[np.bool_]:
     """
     red, green, blue = cv2.split(pixels)
     darkest, brightest = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
-    detail = cv2.morphologyEx(darkest, cv2.MORPH_BLACKHAT, _SQUARE_5)
-    pink, violet = cv2.subtract(red, green), cv2.subtract(blue, green)
+    detail: Any = cv2.morphologyEx(darkest, cv2.MORPH_BLACKHAT, _SQUARE_5)
+    pink: Any = cv2.subtract(red, green)
+    violet: Any = cv2.subtract(blue, green)
     is_black = (brightest < 70) & (brightest - darkest < 20)
     is_green_or_blue = (pink <= violet >> 3) & (brightest - red > brightest // 3)
     is_pink = (pink > 1 + (detail >> 3)) & (pink >= violet >> 2)

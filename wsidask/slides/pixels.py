@@ -26,7 +26,7 @@ def to_rgb(samples: NDArray[Any], bits: int = 8, alpha: str | None = "straight")
         return rgb
     opacity = cv2.cvtColor(np.ascontiguousarray(samples[..., 3]), cv2.COLOR_GRAY2RGB)
     ink = rgb if alpha == "premultiplied" else cv2.multiply(rgb, opacity, scale=1 / 255)
-    return cast(Pixels, cv2.add(ink, ~opacity))
+    return cast(Pixels, cv2.add(ink, cv2.bitwise_not(opacity)))
 
 
 def shrunk(pixels: Pixels, shrink: int) -> Pixels:

@@ -24,7 +24,7 @@ PREFETCH_BYTES = 48 << 20
 PARALLEL_REQUESTS = 12
 GAP_SHARE = 0.2
 """How much may be read and thrown away to save requests, as a share of what is wanted."""
-FEW_REQUESTS = 32
+FEW_REQUESTS = 16
 
 
 class Source:
@@ -198,7 +198,7 @@ def merge_ranges(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[
     longest = min(max(wanted // 16, 1 << 20), MAX_REQUEST_BYTES)
     piece = (starts - starts[begins][np.cumsum(begins) - 1]) // longest
     begins[1:] |= piece[1:] != piece[:-1]
-    return np.cumsum(begins) - 1
+    return np.cumsum(begins, dtype=np.intp) - np.intp(1)
 
 
 def digest(file: SlideFile, options: StorageOptions | None = None) -> str:

@@ -1,10 +1,12 @@
 """A TIFF page as a level: where its chunks lie and how to decode them."""
 
+import math
 import struct
 from typing import Any
 
 import numpy as np
 import tifffile
+from numpy.typing import NDArray
 
 from wsidask.errors import SlideError
 from wsidask.slides.chunks import ChunkedLevel, Decoder, Layout
@@ -18,6 +20,7 @@ _JPEG2000 = {_APERIO_YCBCR, 33004, 33005, 34712}
 _SELF_CONVERTING = {6, _JPEG, 34892, *_JPEG2000}
 _RAW_STRIP_ROWS = 64
 _NDPI_CHUNK_ROWS = 128
+_MAX_STACK_PIXELS = 1 << 25
 
 
 def page_level(page: Any, source: Source, is_aperio: bool = False) -> ChunkedLevel:
@@ -29,6 +32,8 @@ def page_level(page: Any, source: Source, is_aperio: bool = False) -> ChunkedLev
         layout, decode = _raw_rows(page)
     else:
         layout, decode = _layout(page), _decoder(page, is_aperio)
+        if not page.is_tiled and layout.counts.all():
+            layout, decode = _stacked_strips(layout, decode)
     return ChunkedLevel(width, height, source, layout, decode)
 
 
@@ -54,7 +59,7 @@ def _layout(page: Any) -> Layout:
         -(-width // chunk[0]),
     )
     offsets, counts = (
-        np.array(values, np.int64)[: shape[0] * shape[1] * shape[2]].reshape(shape).transpose(1, 2, 0).copy()
+        np.array(values, np.int64)[: math.prod(shape)].reshape(shape).transpose(1, 2, 0).copy()
         for values in (page.dataoffsets, page.databytecounts)
     )
     counts[offsets == 0] = 0
@@ -92,6 +97,31 @@ def _decoder(page: Any, is_aperio: bool) -> Decoder:
     return decode
 
 
+def _stacked(places: NDArray[np.int64], stack: int) -> NDArray[np.int64]:
+    """Offsets or counts with each `stack` rows of chunks as the parts of one row."""
+    _, columns, parts = places.shape
+    padded = np.pad(places, ((0, -len(places) % stack), (0, 0), (0, 0)))
+    return padded.reshape(-1, stack, columns, parts).transpose(0, 2, 1, 3).reshape(-1, columns, stack * parts)
+
+
+def _stacked_strips(layout: Layout, decode_strip: Decoder) -> tuple[Layout, Decoder]:
+    """Strips of a few rows cannot shrink one by one, and a wide image would then fill the cache."""
+    stack, planes = 16 // math.gcd(layout.chunk_height, 16), layout.counts.shape[2]
+    if stack < 4 or layout.chunk_width * layout.chunk_height * stack > _MAX_STACK_PIXELS:
+        return layout, decode_strip
+
+    def decode(parts: list[memoryview], index: int, shrink: int) -> Pixels:
+        strips = [
+            decode_strip(parts[row * planes : (row + 1) * planes], index * stack + row, 1)
+            for row in range(stack)
+            if len(parts[row * planes])
+        ]
+        return shrunk(np.concatenate(strips), shrink)
+
+    places = _stacked(layout.offsets, stack), _stacked(layout.counts, stack)
+    return Layout(layout.chunk_width, layout.chunk_height * stack, *places), decode
+
+
 def _raw_rows(page: Any) -> tuple[Layout, Decoder]:
     """Uncompressed rows can be cut anywhere, even if the file calls them one strip."""
     width, height, bits, alpha = page.imagewidth, page.imagelength, page.bitspersample, _alpha(page)
@@ -123,10 +153,7 @@ def _restart_intervals(page: Any) -> tuple[Layout, Decoder]:
         _NDPI_CHUNK_ROWS // height,
     )
     offsets, counts = (
-        np.pad(np.array(values, np.int64).reshape(rows, columns), ((0, -rows % stack), (0, 0)))
-        .reshape(-1, stack, columns)
-        .transpose(0, 2, 1)
-        .copy()
+        _stacked(np.array(values, np.int64).reshape(rows, columns, 1), stack)
         for values in (page.dataoffsets, page.databytecounts)
     )
     size_at = header.index(b"\xff\xc0\x00\x11\x08" + struct.pack(">HH", height, width)) + 5

@@ -74,7 +74,8 @@ class Tiling:
             tissue[window.slices] = True if density is None else density > 0
             if self._recipe.mask == "auto":
                 cell_um = self._recipe.tile_px * self._recipe.tile_mpp
-                tissue[window.slices] &= tissue_cells(self._slide, window, self._cell_px, cell_um)
+                stored = tissue[window.slices]
+                tissue[window.slices] = tissue_cells(self._slide, window, stored, self._cell_px, cell_um)
         return tissue
 
     def batches(self) -> Iterator[tuple[NDArray[np.int64], Pixels]]:
