@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from wsidask import labels
 from wsidask.archive.hits import Batch, Hit, Hits
-from wsidask.storage import Location, absolute, redact
+from wsidask.storage import Location, absolute
 
 Feature = dict[str, Any]
 
@@ -54,8 +54,7 @@ def _collection(features: list[Feature]) -> dict[str, Any]:
 
 def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
     left, top, right, bottom = hit.x, hit.y, hit.x + hit.width, hit.y + hit.height
-    row = {name: redact(value) if isinstance(value, str) else value for name, value in hit.items()}
-    row |= {"query": query} if query else {}
+    row = {**hit, "query": query or None}
     properties = {
         "objectType": "annotation",
         "name": f"Hit {hit.rank}{query and f' for {query}'} on {hit.slide_id}",
@@ -66,7 +65,7 @@ def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
     }
     label = hit.entry.metadata.get(label_column or "")
     # QuPath refuses a line break in a class, and takes a colon to begin a subclass.
-    if label is not None and (name := " ".join(redact(str(label)).replace(":", " ").split())):
+    if label is not None and (name := " ".join(str(label).replace(":", " ").split())):
         properties["classification"] = {"name": name}
     ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
     return {

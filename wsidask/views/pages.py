@@ -8,7 +8,7 @@ import jinja2
 
 from wsidask.errors import InputError
 from wsidask.labels import label_column
-from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, redact, retrying
+from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
 
 if TYPE_CHECKING:
@@ -19,8 +19,6 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader([_HERE / "templates", _HERE / "viewer" / "static"]),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    # A metadata table may hold signed URLs in any column.
-    finalize=lambda value: redact(value) if type(value) is str and "://" in value else value,
     trim_blocks=True,
     lstrip_blocks=True,
 )

@@ -14,7 +14,6 @@ from wsidask.archive.hits import Hits
 from wsidask.errors import NotFoundError
 from wsidask.region import Region
 from wsidask.search import distance_map
-from wsidask.storage import redact
 from wsidask.views import geojson, pictures
 from wsidask.views.pictures import Box
 from wsidask.views.report import report_html, searched_box
@@ -67,13 +66,13 @@ def slides(live: Live, asked: Listing) -> Response:
     words = asked.q.casefold().split()
     rows = [row for text, row in live.shelf.rows(asked.where) if all(word in text for word in words)]
     page = rows[asked.offset : asked.offset + asked.limit]
-    return json_response({"total": len(rows), "slides": list(map(_public, page))})
+    return json_response({"total": len(rows), "slides": list(map(dict, page))})
 
 
 def slide(live: Live, asked: OfSlide) -> Response:
     entry = live.entry(asked.slide)
     facts = {name: getattr(entry, name) for name in _ENTRY_FIELDS}
-    return json_response(facts | {"metadata": _public(entry.metadata)})
+    return json_response(facts | {"metadata": entry.metadata})
 
 
 def picture(live: Live, asked: OfPicture) -> Response:
@@ -134,15 +133,11 @@ def _answer(live: Live, name: str, hits: Hits) -> Response:
             "query": about,
             "route": hits.route,
             "notes": hits.notes,
-            "tally": [{"label": redact(label), "hits": count} for label, count in hits.vote(column).items()],
-            "hits": list(map(_public, hits)),
+            "tally": [{"label": label, "hits": count} for label, count in hits.vote(column).items()],
+            "hits": hits.to_dicts(),
             "mpp": {entry.slide_id: entry.mpp for entry in entries_of(hits)},
         }
     )
-
-
-def _public(row: Any) -> dict[str, Any]:
-    return {name: redact(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
 def _download(response: Response, name: str) -> Response:
