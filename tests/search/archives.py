@@ -34,3 +34,13 @@ def rows_of(found):
 
 def hits_in(parts, query, patients=None, threads=1, **options):
     return rows_of(search(parts, request_for(parts, query, **options), patients, threads))
+
+
+def flipped(rng, matrix, rate):
+    """A copy in which each bit is flipped at this rate."""
+    flips = np.packbits(rng.random((*matrix.shape, 64)) < rate, axis=-1).view(np.uint64)[..., 0]
+    return CodeMatrix(matrix.codes ^ flips, matrix.tissue.copy())
+
+
+def uniform_matrix(shape, code):
+    return CodeMatrix(np.full(shape, code, np.uint64))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -48,10 +49,10 @@ class Request:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
         if self.k > MAX_K:
             raise InputError(f"k is {self.k:,}, but a search returns at most {MAX_K:,} hits")
-        if not 0 < self.effort < math.inf:
-            raise InputError(f"effort must be a positive number, not {self.effort}")
-        if not 0 < self.sample <= 1:
-            raise InputError(f"sample must be above 0 and at most 1, not {self.sample}")
+        if not (isinstance(self.effort, Real) and 0 < self.effort < math.inf):
+            raise InputError(f"effort must be a positive number, not {self.effort!r}")
+        if not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
+            raise InputError(f"sample must be above 0 and at most 1, not {self.sample!r}")
         tiles = self.query.tiles
         if tiles == 0:
             raise InputError("the query has no tissue tiles: choose a region with tissue")

@@ -44,7 +44,7 @@ class WholeSlide:
         """Rows of slide, row, column, rows, columns and distance for the likeliest of the slides."""
         shard, request = part.shard, self._request
         most = request.k + math.ceil(min(request.effort * _COMPARED_SLIDES * share, len(slots)))
-        if request.route == "index" and len(slots) > most:
+        if request.route != "scan" and len(slots) > most:
             lists = shard.of_slides("lists", slots).reshape(-1)
             rough = _inter_near(self._lists, lists, 2, shard.slides[LISTS], slots, _SAMPLE_LISTS)
             slots = slots[np.argsort(rough, kind="stable")[: most + np.count_nonzero(rough < 0)]]

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from tests.search.archives import hits_in, random_matrix, uniform_matrix
+from wsidask.errors import InputError, StoreError
+from wsidask.matrix import CodeMatrix
+from wsidask.search import Part, Shard, pack
+
+
+def test_every_matrix_comes_back():
+    rng = np.random.default_rng(0)
+    shapes = [(0, 0), (0, 5), (1, 1), (1, 70_000), *rng.integers(1, 40, (40, 2))]
+    matrices = [random_matrix(rng, shape, rng.choice([0, 0.05, 0.5, 1])) for shape in shapes]
+    matrices.append(CodeMatrix(matrices[-1].codes.T[::-1], matrices[-1].tissue.T[::-1]))
+    shard = Shard(pack(matrices))
+    assert [shard.matrix(slot) for slot in range(len(shard))] == matrices
+
+
+def test_packing_ignores_the_codes_of_glass(simulated):
+    repainted = [CodeMatrix(np.where(m.tissue, m.codes, np.uint64(77)), m.tissue) for m in simulated[:5]]
+    first, second = pack(simulated[:5]), pack(repainted)
+    assert all(array.flags.c_contiguous for array in first.values())
+    assert {name: array.tobytes() for name, array in first.items()} == {
+        n: a.tobytes() for n, a in second.items()
+    }
+
+
+@pytest.mark.parametrize(("shape", "fill"), [((2, 2), 1), ((4, 8), 1), ((200, 200), 0.002), ((99, 99), 0.16)])
+def test_a_tile_takes_at_most_24_bytes(shape, fill):
+    rng = np.random.default_rng(0)
+    arrays = pack(random_matrix(rng, shape, fill) for _ in range(50))
+    assert sum(array.nbytes for array in arrays.values()) <= 24 * len(arrays["codes"])
+
+
+def test_a_side_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="at most 262,144"):
+        pack([uniform_matrix((1, 2**18 + 1), 0)])
+
+
+@pytest.fixture(scope="module")
+def arrays(simulated):
+    return pack(simulated)
+
+
+@pytest.mark.parametrize("side", [1, 4])
+@pytest.mark.parametrize("options", [{"route": "index"}, {"route": "scan"}, {"route": "c2"}, {"whole": True}])
+def test_nothing_is_used_before_it_is_checked(arrays, simulated, options, side):
+    """Here the check is what puts the rows in place."""
+    lazy = {name: np.zeros_like(array) for name, array in arrays.items()}
+
+    def check(name, starts, stops):
+        assert starts.dtype == stops.dtype == np.int64
+        assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(arrays[name])))
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            lazy[name][start:stop] = arrays[name][start:stop]
+
+    row, column = np.argwhere(simulated[3].tissue)[200]
+    query, numbers = simulated[3][row : row + side, column : column + side], np.arange(600, dtype=np.int32)
+    options = {"route": "index", "effort": 0.02} | options
+    assert hits_in([Part(Shard(lazy, check), numbers)], query, **options) == hits_in(
+        [Part(Shard(arrays), numbers)], query, **options
+    )
+    assert np.count_nonzero(lazy["codes"]) < len(lazy["codes"]) / 3 or options["route"] == "scan"
+    assert Shard(lazy, check).matrix(599) == simulated[599]
+
+
+def test_damage_reaches_the_caller_from_any_thread(arrays):
+    def check(name, starts, stops):
+        if name == "codes" and stops[-1] == len(arrays[name]):
+            raise StoreError("altered")
+
+    with pytest.raises(StoreError, match="altered"):
+        hits_in(
+            [Part(Shard(arrays, check), np.arange(600, dtype=np.int32))], uniform_matrix((1, 1), 0), threads=3
+        )

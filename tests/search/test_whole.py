@@ -1,0 +1,46 @@
+import numpy as np
+
+from tests.search import plain
+from tests.search.archives import flipped, hits_in, parts_of, random_matrix
+from wsidask.matrix import CodeMatrix
+from wsidask.search import distance_map
+
+
+def test_small_slides_are_compared_by_the_inter_near_distance():
+    rng = np.random.default_rng(0)
+    query, *matrices = [random_matrix(rng, rng.integers(3, 17, 2), bits=10) for _ in range(12)]
+    codes = query.codes[query.tissue]
+    expected = [
+        (slide, 0, 0, *m.shape, float(plain.distance_between(codes, m.codes[m.tissue], "inter-near")))
+        for slide, m in enumerate(matrices)
+    ]
+    hits = hits_in(parts_of(matrices, [range(5), range(5, 11)]), query, whole=True, k=6, threads=2)
+    assert hits == sorted(expected, key=lambda hit: hit[-1])[:6]
+
+
+def test_mixed_tissue_is_matched_by_its_parts_and_not_by_its_average():
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(0, 2**64, 3, np.uint64)
+    average = kinds[0] & kinds[1] | kinds[1] & kinds[2] | kinds[0] & kinds[2]
+
+    def slide(codes):
+        return flipped(rng, CodeMatrix(np.tile(np.repeat(codes, 12), (36, 1))), 0.05)
+
+    matrices = [slide([average] * 3) for _ in range(30)] + [slide(kinds[::-1]), slide(kinds[[1, 0, 2]])]
+    hits = hits_in(parts_of(matrices, [range(32)]), slide(kinds), whole=True, k=2, route="index", effort=1e-4)
+    assert {hit[0] for hit in hits} == {30, 31}
+
+
+def test_a_slide_finds_itself_and_the_shortlist_keeps_the_best(simulated):
+    parts = parts_of(simulated, [range(600)])
+    hits = hits_in(parts, simulated[9], whole=True, k=5, route="index", effort=0.01)
+    assert hits[0] == (9, 0, 0, *simulated[9].shape, 0)
+    assert hits == hits_in(parts, simulated[9], whole=True, k=5, route="scan")
+
+
+def test_distance_map():
+    rng = np.random.default_rng(0)
+    query, matrix = random_matrix(rng, (3, 4)), random_matrix(rng, (9, 7))
+    nearest = np.bitwise_count(matrix.codes[..., None] ^ query.codes[query.tissue]).min(axis=-1)
+    expected = np.where(matrix.tissue, nearest, np.nan).astype(np.float32)
+    np.testing.assert_array_equal(distance_map(query, matrix), expected, strict=True)
