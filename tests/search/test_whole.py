@@ -38,6 +38,14 @@ def test_a_slide_finds_itself_and_the_shortlist_keeps_the_best(simulated):
     assert hits == hits_in(parts, simulated[9], whole=True, k=5, route="scan")
 
 
+def test_the_shortlist_reaches_enough_patients(simulated):
+    patients = np.zeros(100, np.int32)
+    patients[[40, 70]] = 1, 2
+    options = {"whole": True, "k": 3, "route": "index", "effort": 1e-4, "per_patient": 1}
+    hits = hits_in(parts_of(simulated, [range(100)]), simulated[9], patients, **options)
+    assert {hit[0] for hit in hits} == {9, 40, 70}
+
+
 def test_distance_map():
     rng = np.random.default_rng(0)
     query, matrix = random_matrix(rng, (3, 4)), random_matrix(rng, (9, 7))

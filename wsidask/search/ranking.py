@@ -10,9 +10,9 @@ from wsidask.search.query import Query
 from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
 from wsidask.search.windows import Grid, keep_proposed, window_distances
 
-# Rows of slide, row, column, rows, columns and distance.
 Windows = NDArray[np.float64]
 _FIELDS = 6
+_SLIDE, _DISTANCE, _ROW, _COLUMN, _HEIGHT, _WIDTH = range(_FIELDS)
 _FARTHEST = 128.0
 
 
@@ -60,9 +60,9 @@ def rank_slides(
             for row in range(distances.shape[0]):
                 for column in range(distances.shape[1]):
                     if distances[row, column] <= own_limit:
-                        windows[count, 0], windows[count, 5] = number, distances[row, column]
-                        windows[count, 1], windows[count, 2] = top + row, left + column
-                        windows[count, 3], windows[count, 4] = window
+                        windows[count, _SLIDE], windows[count, _DISTANCE] = number, distances[row, column]
+                        windows[count, _ROW], windows[count, _COLUMN] = top + row, left + column
+                        windows[count, _HEIGHT], windows[count, _WIDTH] = window
                         count += 1
         count = _take_greedily(windows, first, count, query.per_slide)
     return windows[:count], proposals
@@ -140,14 +140,19 @@ def _take_greedily(windows: Windows, first: int, end: int, most: int) -> int:
             break
         best = taken
         for index in range(taken, end):
-            if windows[index, 5] <= windows[best, 5]:
-                ahead = (windows[index, 1] - windows[best, 1]) * 2**20 < windows[best, 2] - windows[index, 2]
-                best = index if ahead or windows[index, 5] < windows[best, 5] else best
+            if windows[index, _DISTANCE] <= windows[best, _DISTANCE]:
+                ahead = (windows[index, _ROW] - windows[best, _ROW]) * 2**20 < windows[
+                    best, _COLUMN
+                ] - windows[index, _COLUMN]
+                best = index if ahead or windows[index, _DISTANCE] < windows[best, _DISTANCE] else best
         for field in range(_FIELDS):
             windows[taken, field], windows[best, field] = windows[best, field], windows[taken, field]
         hit, kept = windows[taken], taken + 1
         for index in range(taken + 1, end):
-            if abs(windows[index, 1] - hit[1]) >= hit[3] or abs(windows[index, 2] - hit[2]) >= hit[4]:
+            if (
+                abs(windows[index, _ROW] - hit[_ROW]) >= hit[_HEIGHT]
+                or abs(windows[index, _COLUMN] - hit[_COLUMN]) >= hit[_WIDTH]
+            ):
                 for field in range(_FIELDS):
                     windows[kept, field] = windows[index, field]
                 kept += 1

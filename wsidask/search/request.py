@@ -18,10 +18,9 @@ MAX_QUERY_TILES = 65_536
 
 # `priority` decides which hits are kept. It is the distance, except in the index's later rounds.
 HIT = np.dtype(
-    [(name, np.int64) for name in ("slide", "row", "column", "rows", "columns")]
-    + [("distance", np.float64), ("priority", np.float64)]
+    [("priority", np.float64), ("slide", np.int64), ("distance", np.float64)]
+    + [(name, np.int64) for name in ("row", "column", "rows", "columns")]
 )
-Hits = NDArray[Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,5 +66,5 @@ class Request:
 class Found:
     """Hits, best first, and the number of windows that were proposed."""
 
-    hits: Hits
+    hits: NDArray[Any]
     proposals: int

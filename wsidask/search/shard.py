@@ -1,6 +1,7 @@
 """The arrays of one segment: how slides are packed into them, and checked access to them."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,6 @@ class Shard:
             array.flags.writeable = False  # so that each kernel compiles for one type
         self._check = check
         self._checked: set[str] = set()
-        self._layout: tuple[NDArray[np.int64], NDArray[np.int64]] | None = None
 
     def __len__(self) -> int:
         return len(self._arrays["slides"]) - 1
@@ -73,21 +73,16 @@ class Shard:
         offsets = self.slides[_OFFSETS[name]]
         return self.read(name, offsets[slots], offsets[1:][slots])
 
-    @property
+    @cached_property
     def slides(self) -> NDArray[np.int64]:
         """The slide table, transposed: `slides[CODES, slot]`."""
-        return self._read_layout()[0]
+        return np.array(self.whole("slides").T, np.int64, order="C")
 
-    @property
+    @cached_property
     def tiles(self) -> NDArray[np.int64]:
         """Each slide's number of tissue tiles."""
-        return self._read_layout()[1]
-
-    def _read_layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        if self._layout is None:
-            slides = np.array(self.whole("slides").T, np.int64, order="C")
-            self._layout = slides, np.diff(slides[CODES])
-        return self._layout
+        offsets: NDArray[np.int64] = self.slides[CODES]
+        return np.diff(offsets)
 
     def matrix(self, slot: int) -> CodeMatrix:
         """One slide's code matrix."""
@@ -102,3 +97,8 @@ class Part(NamedTuple):
 
     shard: Shard
     slides: NDArray[np.int32]
+
+    def eligible(self, fewest_tiles: int) -> tuple[NDArray[np.int64], int]:
+        """The slots to search that have enough tissue, and the tiles of all the slides to search."""
+        tiles = self.shard.tiles * (self.slides >= 0)
+        return (tiles >= fewest_tiles).nonzero()[0], int(tiles.sum())

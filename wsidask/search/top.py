@@ -2,34 +2,31 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.request import HIT, Found, Hits, Request
+from wsidask.search.request import HIT, Found, Request
 
 Patients = NDArray[np.int32]
+# The fields of HIT, whose order is the order of preference.
+Hit = tuple[float, ...]
 
 
 def merge(founds: Iterable[Found], request: Request, patients: Patients) -> Found:
     """What one search over all of the parts behind these results would have found."""
-    founds = list(founds)
-    hits = _select(np.concatenate([np.empty(0, HIT), *(found.hits for found in founds)]), request, patients)
-    order = np.lexsort([hits[name] for name in ("column", "row", "slide", "distance")])
-    return Found(hits[order], sum(found.proposals for found in founds))
+    top = Top(request, patients)
+    for found in founds:
+        top.add(found.hits.tolist())
+        top.count(found.proposals)
+    return top.found()
 
 
-def _select(hits: Hits, request: Request, patients: Patients) -> Hits:
-    """The first k by priority, within the cap on each patient."""
-    order = np.lexsort([hits[name] for name in ("column", "row", "distance", "slide", "priority")])
-    if request.per_patient is not None:
-        owners = patients[hits["slide"][order]]
-        grouped = np.argsort(owners, kind="stable")
-        earlier = np.empty(len(order), np.int64)
-        earlier[grouped] = np.arange(len(order)) - np.searchsorted(owners[grouped], owners[grouped])
-        order = order[(earlier < request.per_patient) | (owners < 0)]
-    return hits[order[: request.k]]
+def hits_of(windows: NDArray[np.float64], floor: float = 0.0, penalty: float = 0.0) -> list[Hit]:
+    """Hits from rows of slide, distance, row, column, rows and columns."""
+    return [(max(window[1] + penalty, floor), *window) for window in windows.tolist()]
 
 
 class Top:
@@ -37,7 +34,7 @@ class Top:
 
     def __init__(self, request: Request, patients: Patients) -> None:
         self._request, self._patients = request, patients
-        self._hits = np.empty(0, HIT)
+        self._hits: list[Hit] = []
         self._proposals = 0
         self._lock = threading.Lock()
         # The priority and slide of the k-th hit: nothing behind them can be one.
@@ -51,18 +48,31 @@ class Top:
         with self._lock:
             self._proposals += proposals
 
-    def add(self, windows: NDArray[np.float64], priorities: NDArray[np.float64], again: bool = False) -> None:
-        """Offer rows of slide, row, column, rows, columns and distance; `again` if some are not new."""
-        hits = np.empty(len(windows), HIT)
-        hits.view(np.int64).reshape(len(hits), HIT.itemsize // 8)[:, :5] = windows[:, :5]
-        hits["distance"], hits["priority"] = windows[:, 5], priorities
+    def add(self, hits: list[Hit], replaced: Collection[int] = ()) -> None:
+        """Offer hits, in place of any earlier ones on the `replaced` slides."""
         with self._lock:
-            earlier = self._hits[~np.isin(self._hits["slide"], hits["slide"])] if again else self._hits
-            # As bytes, because joining structured arrays is slow.
-            joined = np.concatenate([earlier.view(np.uint8), hits.view(np.uint8)]).view(HIT)
-            self._hits = _select(joined, self._request, self._patients)
+            earlier = [hit for hit in self._hits if hit[1] not in replaced] if replaced else self._hits
+            self._hits = self._within_cap(sorted(earlier + hits))[: self._request.k]
             if self.is_full:
-                self.limit = float(self._hits["priority"][-1]), int(self._hits["slide"][-1])
+                self.limit = self._hits[-1][0], int(self._hits[-1][1])
+
+    def fills(self, slides: NDArray[np.int32]) -> int:
+        """How many of these slides, in order and at one hit each, it takes to have k hits."""
+        if self._request.per_patient is None:
+            return self._request.k
+        kept = self._within_cap(list(enumerate(slides.tolist())))
+        return int(kept[: self._request.k][-1][0]) + 1
+
+    def _within_cap(self, hits: list[Hit]) -> list[Hit]:
+        if self._request.per_patient is None:
+            return hits
+        kept, counts = [], Counter[int]()
+        for hit in hits:
+            patient = self._patients.item(int(hit[1]))
+            counts[patient] += 1
+            if patient < 0 or counts[patient] <= self._request.per_patient:
+                kept.append(hit)
+        return kept
 
     def found(self) -> Found:
-        return merge([Found(self._hits, self._proposals)], self._request, self._patients)
+        return Found(np.array(sorted(self._hits, key=lambda hit: (hit[2], hit[1:])), HIT), self._proposals)

@@ -1,6 +1,7 @@
 """Distances between whole slides, and from each cell of a slide to a query."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,10 @@ from wsidask.matrix import CodeMatrix
 from wsidask.search.bits import integer, kernel, popcount
 from wsidask.search.blocks import Codes, Numbers, to_blocks
 from wsidask.search.request import Request
-from wsidask.search.shard import CODES, COLUMNS, LISTS, ROWS, Part
+from wsidask.search.shard import CODES, LISTS, ROWS, Part
 from wsidask.search.summaries import summarise_slide
+from wsidask.search.team import Team
+from wsidask.search.top import Top, hits_of
 
 _SAMPLE_TILES = 256
 _SAMPLE_LISTS = 32
@@ -31,27 +34,33 @@ def distance_map(query: CodeMatrix, matrix: CodeMatrix) -> NDArray[np.float32]:
     return distances
 
 
-class WholeSlide:
-    """A slide as the query."""
+class WholeSlideSearch:
+    """A slide as the query: its lists pick the likeliest slides, and a sample of its tiles ranks them."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, top: Top, team: Team) -> None:
+        self._request, self._top, self._team = request, top, team
         self._codes, blocks = to_blocks(request.query)
         lists = summarise_slide(self._codes, blocks)[1]
         self._lists = lists[:, 0].copy() if len(lists) else self._codes
 
-    def rank(self, part: Part, slots: Numbers, share: float) -> NDArray[np.float64]:
-        """Rows of slide, row, column, rows, columns and distance for the likeliest of the slides."""
+    def search(self, parts: Sequence[Part]) -> None:
+        self._team.each(self._rank, parts)
+
+    def _rank(self, part: Part) -> None:
         shard, request = part.shard, self._request
-        most = request.k + math.ceil(min(request.effort * _COMPARED_SLIDES * share, len(slots)))
+        slots, tiles = part.eligible(1)
+        most = request.k + request.effort * _COMPARED_SLIDES * tiles / max(request.archive_tiles, 1)
         if request.route != "scan" and len(slots) > most:
-            lists = shard.of_slides("lists", slots).reshape(-1)
+            lists = shard.whole("lists").reshape(-1)
             rough = _inter_near(self._lists, lists, 2, shard.slides[LISTS], slots, _SAMPLE_LISTS)
-            slots = slots[np.argsort(rough, kind="stable")[: most + np.count_nonzero(rough < 0)]]
+            slots = slots[np.argsort(rough, kind="stable")]
+            count = max(math.ceil(most) + np.count_nonzero(rough < 0), self._top.fills(part.slides[slots]))
+            slots = slots[:count]
         codes = shard.of_slides("codes", slots)
         distances = _inter_near(self._codes, codes, 1, shard.slides[CODES], slots, _SAMPLE_TILES)
-        corner, shape = np.zeros(len(slots)), shard.slides[[ROWS, COLUMNS]][:, slots]
-        return np.column_stack([part.slides[slots], corner, corner, *shape, distances])
+        corners, shapes = np.zeros((2, len(slots))), shard.slides[ROWS:, slots]
+        self._top.add(hits_of(np.vstack([part.slides[slots], distances, corners, shapes]).T))
+        self._top.count(len(slots))
 
 
 @kernel
