@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 from defusedxml import DefusedXmlException, ElementTree
 from numpy.typing import ArrayLike, NDArray
+from shapely.affinity import translate
 
 from wsidask.errors import InputError
 from wsidask.storage import Location, StorageOptions, public_url
@@ -34,6 +35,12 @@ class Annotation:
     name: str
     label: str | None
     shape: Shape
+    cropped: bool = False
+    """Whether it counts from the corner of the scanned area, as QuPath does, and not of the glass."""
+
+    def on(self, origin_px: tuple[int, int]) -> Shape:
+        """The shape in level-0 pixels of a slide whose scanned area begins there."""
+        return translate(self.shape, *origin_px) if self.cropped else self.shape
 
 
 def read_annotations(location: Location, options: StorageOptions | None = None) -> list[Annotation]:
@@ -50,16 +57,23 @@ def read_annotations(location: Location, options: StorageOptions | None = None) 
         name = name or f"annotation {number}"
         while name in annotations:
             name = f"{name} ({number})"
-        annotations[name] = Annotation(name, label or None, shape)
+        annotations[name] = Annotation(name, label or None, shape, _is_json(content))
     return list(annotations.values())
 
 
+def _start(content: bytes) -> bytes:
+    return content[:1000].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
+
+
+def _is_json(content: bytes) -> bool:
+    return _start(content) in (b"{", b"[")
+
+
 def _parse(content: bytes) -> list[_Drawn]:
-    start = content[:1000].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
     try:
-        if start in (b"{", b"["):
+        if _is_json(content):
             return list(_geojson(json.loads(content), 0))
-        if start == b"<" and (root := _xml(content)).tag in ("ASAP_Annotations", "Annotations"):
+        if _start(content) == b"<" and (root := _xml(content)).tag in ("ASAP_Annotations", "Annotations"):
             return list(_asap(root) if root.tag == "ASAP_Annotations" else _imagescope(root))
     except InputError:
         raise

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import shapely
 import tifffile
+from msgspec.structs import replace
 from PIL import Image
 
 import wsidask
@@ -15,6 +16,8 @@ from tests.support import random_matrix, random_slides, write_slides
 from wsidask import Region
 from wsidask.demo import draw_tissue, write_slide
 from wsidask.errors import InputError, NotFoundError
+from wsidask.store.objects import Objects
+from wsidask.store.writer import Change, Writer
 
 SLIDES = random_slides(range(12))
 CASES = pd.DataFrame(
@@ -192,3 +195,14 @@ def test_an_image_under_a_tile_is_mirrored(drawn):
 def test_a_query_that_cannot_be_answered_says_why(drawn, query, mpp, error, message):
     with pytest.raises(error, match=message):
         drawn.search(query, mpp=mpp)
+
+
+def test_geojson_counts_from_the_scanned_area_as_qupath_does(tmp_path):
+    archive = wsidask.index_codes(SLIDES[:1], tmp_path / "store")
+    cropped = replace(archive.entry("slide-000"), origin_px=(512, 256))
+    Writer(Objects(tmp_path / "store")).commit(lambda: Change(put=[cropped]))
+    hits = archive.refresh().search(Region("slide-000", 768, 768, 512, 512), include_own=True, k=1)
+    (feature,) = hits.to_geojson()["features"]
+    assert feature["geometry"]["coordinates"][0][0] == [256, 512]
+    (tmp_path / "hit.geojson").write_text(json.dumps(feature))
+    assert archive.search_annotations("slide-000", tmp_path / "hit.geojson", include_own=True, k=1) == [hits]

@@ -240,11 +240,12 @@ def test_leica_scans_lie_where_openslide_puts_them(tmp_path):
     expected[200:712, 100:612], expected[1000:1512, 1400:1912] = first, second
     assert np.array_equal(whole(tmp_path / "x.scn"), expected)
     with open_slide(tmp_path / "x.scn") as slide:
-        assert (slide.format, slide.mpp) == ("leica", 0.5)
+        assert (slide.format, slide.mpp, slide.origin_px) == ("leica", 0.5, (100, 200))
         assert_marker_stays(slide, 1912 - 80, 1512 - 80)
     assert np.flatnonzero(read_tiles(tmp_path / "x.scn", mask="none")[0]).tolist() == [0, 11]
     with pytest.importorskip("openslide").OpenSlide(tmp_path / "x.scn") as other:
         assert other.dimensions == (2048, 1536)
+        assert [other.properties[f"openslide.bounds-{axis}"] for axis in "xy"] == ["100", "200"]
         assert np.array_equal(np.asarray(other.read_region((100, 200), 0, (512, 512)))[..., :3], first)
 
 

@@ -1,11 +1,12 @@
 """The open archive."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
 from os import PathLike
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numba
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from wsidask.archive import upkeep
 from wsidask.archive.hits import Batch, Hits, views
-from wsidask.archive.queries import Image, QueryLike, resolve
+from wsidask.archive.queries import Image, QueryLike, origin_of, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
 from wsidask.archive.version import Version
@@ -175,11 +176,13 @@ class Archive:
         """One query for each region in a QuPath, ASAP or ImageScope file, except those off the tissue."""
         from wsidask.annotations import read_annotations
 
-        batch, skipped = Batch(), []
+        batch, skipped, origin_px = Batch(), [], origin_of(self._version, slide)
         for marked in read_annotations(annotation, self._version.slide_options):
             try:
                 batch.append(
-                    self.search(Region(slide, polygon=marked.shape, name=marked.name), mpp=mpp, **options)
+                    self.search(
+                        Region(slide, polygon=marked.on(origin_px), name=marked.name), mpp=mpp, **options
+                    )
                 )
             except NoTissueError as error:
                 skipped.append(f"{marked.name}: {error}")
@@ -190,6 +193,11 @@ class Archive:
         for reason in skipped:
             log.warning("skipped %s", reason)
         return batch
+
+    @property
+    def entries(self) -> Mapping[str, Entry]:
+        """The catalogue, by slide id."""
+        return MappingProxyType(self._version.snapshot.by_id)
 
     def entry(self, slide: Location) -> Entry:
         """What the catalogue holds on a slide, given by id or URL."""

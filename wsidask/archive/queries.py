@@ -51,13 +51,28 @@ def resolve(source: Version, given: QueryLike, mpp: float | None) -> Query:
     return query
 
 
+def origin_of(source: Version, slide: Location) -> tuple[int, int]:
+    """Where a slide's scanned area begins."""
+    if entry := _indexed(source, slide):
+        return entry.origin_px
+    from wsidask.slides import open_slide
+
+    with open_slide(slide, source.slide_options) as opened:
+        return opened.origin_px
+
+
+def _indexed(source: Version, slide: Location) -> Entry | None:
+    """The slide's entry, or None for a file outside the archive, even one named like a slide in it."""
+    if (entry := source.exact(slide)) or _is_file(source, slide):
+        return entry
+    try:
+        return source.entry(slide)
+    except NotFoundError:
+        raise NotFoundError(f"{redact(str(slide))} is neither in the archive nor a file") from None
+
+
 def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
-    entry = source.exact(region.slide)
-    if entry is None and not _is_file(source, region.slide):
-        try:
-            entry = source.entry(region.slide)
-        except NotFoundError:
-            raise NotFoundError(f"{redact(str(region.slide))} is neither in the archive nor a file") from None
+    entry = _indexed(source, region.slide)
     if entry and (entry.state != "failed" or mpp is None):
         return _of_entry(source, entry, region)
     from wsidask.archive.pixels import of_region

@@ -46,6 +46,7 @@ class Reading:
             yield {
                 "width_px": slide.width_px,
                 "height_px": slide.height_px,
+                "origin_px": slide.origin_px,
                 "stated_mpp": slide.mpp,
                 "mpp": mpp,
             }

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.errors import InputError, SlideError, SlideSetupError, WsidaskError
+from wsidask.errors import InputError, NotASlideError, SlideError, SlideSetupError, WsidaskError
 from wsidask.slides.discovery import OPENSLIDE_SUFFIXES, stat
 from wsidask.slides.files import SlideFile
 from wsidask.slides.level import MemoryLevel
@@ -76,4 +76,5 @@ def _open(file: SlideFile, options: StorageOptions | None, resources: ExitStack)
         return open_bitmap(source)
     if file.suffix == ".isyntax":
         raise SlideError("Philips iSyntax is not supported; export the slide as TIFF or DICOM")
-    raise SlideError("not a slide: the content is of no known image format" if head else "the file is empty")
+    cause = "the content is of no known image format" if head else "the file is empty"
+    raise NotASlideError(f"not a slide: {cause}")

@@ -47,6 +47,8 @@ class Slide:
     levels: Sequence[Level] = field(repr=False)
     mpp: float | None
     """Microns to a level-0 pixel, if the file states a plausible figure."""
+    origin_px: tuple[int, int] = (0, 0)
+    """Where the scanned area begins, in a format that counts from the corner of the glass."""
     size_bytes: int = 0
     close: Callable[[], None] = field(default=lambda: None, repr=False)
 

@@ -36,7 +36,8 @@ def open_stitched(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
         raise SlideError(f"OpenSlide cannot stitch the overlapping tiles of this {vendor} file")
     levels = [_OpenSlideLevel(handle, number) for number in range(handle.slide.level_count)]
     mpp = plausible(properties.get("openslide.mpp-x"), properties.get("openslide.mpp-y"))
-    return Slide(properties["openslide.vendor"], levels, mpp)
+    left, top = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    return Slide(properties["openslide.vendor"], levels, mpp, (left, top))
 
 
 class _Handle:

@@ -174,4 +174,5 @@ def _leica(xml: str, pages: Sequence[Any], source: Source) -> Slide:
         ]
         levels.append(Collage(math.ceil(glass_nm[0] / x_nm), math.ceil(glass_nm[1] / y_nm), placed))
         levels[-1].downsample = downsample
-    return Slide("leica", levels, resolution.plausible(nm_per_px, unit="nm"))
+    left, top = (int(min(int(view[f"offset{axis}"]) for _, view, _ in scans) / nm_per_px) for axis in "XY")
+    return Slide("leica", levels, resolution.plausible(nm_per_px, unit="nm"), (left, top))

@@ -24,6 +24,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     mpp: float | None = None
     width_px: int = 0
     height_px: int = 0
+    origin_px: tuple[int, int] = (0, 0)
     cell_px: float = 0
     patient: str | None = None
     metadata: dict[str, Value] = {}

@@ -1,4 +1,4 @@
-"""Hits as annotations for QuPath, in level-0 pixels."""
+"""Hits as annotations for QuPath, which counts level-0 pixels from the corner of the scanned area."""
 
 import json
 from collections import defaultdict
@@ -53,7 +53,8 @@ def _collection(features: list[Feature]) -> dict[str, Any]:
 
 
 def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
-    left, top, right, bottom = hit.x, hit.y, hit.x + hit.width, hit.y + hit.height
+    left, top = hit.x - hit.entry.origin_px[0], hit.y - hit.entry.origin_px[1]
+    right, bottom = left + hit.width, top + hit.height
     row = {**hit, "query": query or None}
     properties = {
         "objectType": "annotation",

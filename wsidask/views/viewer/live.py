@@ -29,7 +29,7 @@ class Shelf:
 
     def __init__(self, archive: Archive) -> None:
         self._archive, self.version = archive, archive.version
-        self.entries = archive._version.snapshot.by_id
+        self.entries = archive.entries
         self.slide = lru_cache(OPEN_SLIDES)(self._open)
         self.rows = lru_cache(4)(self._rows)
 
