@@ -1,6 +1,7 @@
 """Tiles to codes: encoders, hashers and the fitted model."""
 
 from wsidask.encoding.encoder import Encoder
-from wsidask.encoding.model import Model
+from wsidask.encoding.kovalev import cooccurrence, histogram, reduce_colours
+from wsidask.encoding.model import HASHERS, Model
 
-__all__ = ["Encoder", "Model"]
+__all__ = ["HASHERS", "Encoder", "Model", "cooccurrence", "histogram", "reduce_colours"]

@@ -1,7 +1,6 @@
-"""What an encoder is, and how one is found by name."""
+"""What an encoder is."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,17 +15,14 @@ Matrix: TypeAlias = NDArray[np.float64]
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 Settings: TypeAlias = Mapping[str, str]
 
-BUILT_IN = {
-    "texture": "texture:Texture",
-    "imported": "encoder:Imported",
-}
-
 
 class Encoder:
     """Turns tiles into feature vectors. A subclass needs only `features`, which threads call at once."""
 
     version = "1"
     """Changes whenever the features do. A store made by another version is refused."""
+    whitening = 0.0
+    """How far ITQ evens out the principal components of these features: 0 not at all, 1 fully."""
     learns_from_tiles = False
 
     def __init__(self, recipe: Recipe, settings: Settings, arrays: Arrays) -> None:
@@ -60,9 +56,6 @@ class Imported(Encoder):
         )
 
 
-def find_encoder(name: str) -> type[Encoder]:
-    if name not in BUILT_IN:
-        raise InputError(f"unknown encoder {name!r}; choose from {', '.join(BUILT_IN)}")
-    module, _, attribute = BUILT_IN[name].partition(":")
-    found: type[Encoder] = getattr(import_module(f"{__package__}.{module}"), attribute)
-    return found
+def halved(recipe: Recipe) -> dict[str, str]:
+    """Ask for tiles at half their size, which is the quickest to read, unless under 96 px would remain."""
+    return {"input_px": str(recipe.tile_px // 2 if recipe.tile_px >= 192 else recipe.tile_px)}

@@ -1,20 +1,33 @@
-"""The fitted model: an encoder and a hasher, as a store records them."""
+"""The fitted model: an encoder and a hash, as a store records them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
 
-from wsidask.encoding.codes import pack, project
-from wsidask.encoding.encoder import Encoder, Features, Tiles, find_encoder
+from wsidask.encoding.autoencoders import ba, bfa
+from wsidask.encoding.encoder import Arrays, Encoder, Features, Tiles
+from wsidask.encoding.hashers import Sample, itq, lsh, tpca
+from wsidask.encoding.hashing import Hash
+from wsidask.encoding.ksh import ksh
+from wsidask.encoding.registry import find_encoder
 from wsidask.errors import InputError, StoreError
 from wsidask.recipe import Recipe
+
+HASHERS: dict[str, Callable[[Sample, int], Hash]] = {
+    hasher.__name__: hasher for hasher in (itq, lsh, tpca, bfa, ba, ksh)
+}
+MOST_SAMPLED = 16_384
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Tiles to features to codes. Fitting returns a new model, and any thread may use one."""
+
     recipe: Recipe
     settings: dict[str, str]
     arrays: dict[str, NDArray[Any]]
@@ -22,60 +35,117 @@ class Model:
     @classmethod
     def create(cls, recipe: Recipe) -> Self:
         """An unfitted model, with the encoder's version and weights pinned."""
-        if recipe.hasher != "itq":
-            raise InputError(f"unknown hasher {recipe.hasher!r}; choose from itq")
+        _hasher(recipe)
         encoder = find_encoder(recipe.encoder)
-        return cls(recipe, {"encoder_version": encoder.version, **encoder.pin(recipe)}, {})
+        pinned = {"encoder_version": encoder.version, "whitening": str(encoder.whitening)}
+        return cls(recipe, pinned | Encoder.pin(recipe) | encoder.pin(recipe), {})
 
     @property
     def input_px(self) -> int:
+        """The side at which `features` and `observe` take tiles."""
         return int(self.settings["input_px"])
 
     @property
     def learns_from_tiles(self) -> bool:
-        return self._encoder.learns_from_tiles
+        return self._encoder_class.learns_from_tiles
 
     @property
     def supervised(self) -> bool:
         return self.recipe.hasher == "ksh"
 
     def observe(self, tiles: Tiles) -> Features:
-        return self._encoder.observe(tiles)
+        return self._encoder.observe(self._checked(tiles))
 
     def fit_encoder(self, observations: Features) -> Self:
-        return replace(self, arrays=dict(self._encoder.learn(observations)))
+        return replace(self, arrays=_prefixed("encoder_", self._encoder.learn(observations)))
 
     def features(self, tiles: Tiles) -> Features:
-        return self._encoder.features(tiles).astype(np.float16).astype(np.float32)
+        """One row a tile, to float16's precision, so that features kept as float16 give the same codes."""
+        features = np.asarray(self._encoder.features(self._checked(tiles)))
+        if features.ndim != 2 or len(features) != len(tiles):
+            raise InputError(f"the encoder {self.recipe.encoder!r} must return one row for each tile")
+        if not (np.abs(features) <= np.finfo(np.float16).max).all():
+            raise InputError(f"the encoder {self.recipe.encoder!r} gave NaN or a feature beyond ±65504")
+        return features.astype(np.float16).astype(np.float32)
 
-    def fit_hasher(
-        self, features: Features, slides: NDArray[np.int64], labels: NDArray[np.int64] | None = None
-    ) -> Self:
-        centre = features.mean(0, dtype=np.float64)
-        scale = 1 / (features.std(0, dtype=np.float64) + 1e-3)
-        centred = (features - centre) * scale
-        axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, : self.recipe.bits]
-        points = centred @ axes
-        rotation = np.random.default_rng(0).normal(size=(axes.shape[1], self.recipe.bits))
-        for _ in range(30):
-            left, _, right = np.linalg.svd(points.T @ np.sign(points @ rotation), full_matrices=False)
-            rotation = left @ right
-        fitted = {"centre": centre, "directions": scale[:, None] * axes @ rotation}
-        return replace(self, arrays=self.arrays | fitted)
+    def fit_hasher(self, features: ArrayLike, slides: ArrayLike, labels: ArrayLike | None = None) -> Self:
+        """Fit the hash on rows of features, given each row's slide and, for `ksh`, its label or -1."""
+        rows = _rows(features)
+        if not rows.size:
+            raise InputError("there are no features to fit the hash on")
+        known = np.full(len(rows), -1) if labels is None else np.asarray(labels, np.int64)
+        chosen = _evenly(np.asarray(slides), MOST_SAMPLED)
+        sample = Sample(rows[chosen], known[chosen], float(self.settings["whitening"]))
+        with threadpool_limits(1):
+            fitted = _hasher(self.recipe)(sample, self.recipe.bits)
+        arrays = {name: array for name, array in fitted._asdict().items() if array is not None}
+        encoder = _prefixed("encoder_", self._part("encoder_"))
+        return replace(self, arrays=encoder | _prefixed("hash_", arrays))
 
-    def hash(self, features: Features) -> NDArray[np.uint64]:
-        features = np.ascontiguousarray(features, np.float32)
-        return pack(project(features, self.arrays["centre"], self.arrays["directions"]) > 0)
+    def hash(self, features: ArrayLike) -> NDArray[np.uint64]:
+        rows, fitted = _rows(features), self._hash
+        if rows.shape[1] != fitted.dimensions:
+            raise InputError(f"the hash takes {fitted.dimensions} features a tile, not {rows.shape[1]}")
+        return fitted.codes(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.recipe, self.settings, self.arrays)
 
     @cached_property
+    def _encoder_class(self) -> type[Encoder]:
+        return find_encoder(self.recipe.encoder)
+
+    @cached_property
     def _encoder(self) -> Encoder:
-        encoder = find_encoder(self.recipe.encoder)
-        if self.settings["encoder_version"] != encoder.version:
+        stored, installed = self.settings.get("encoder_version"), self._encoder_class.version
+        if stored != installed:
             raise StoreError(
-                f"this store was made by version {self.settings['encoder_version']} of the encoder "
-                f"{self.recipe.encoder!r}, and version {encoder.version} is installed"
+                f"this store was made by version {stored} of the encoder {self.recipe.encoder!r}, and "
+                f"version {installed} is installed; install the release that made it, or index a new store"
             )
-        return encoder(self.recipe, self.settings, self.arrays)
+        return self._encoder_class(self.recipe, self.settings, self._part("encoder_"))
+
+    @cached_property
+    def _hash(self) -> Hash:
+        arrays = {name: np.array(a, np.float64, order="C") for name, a in self._part("hash_").items()}
+        if not arrays:
+            raise InputError("this model has no hash yet; call fit_hasher first")
+        if set(arrays) not in (set(Hash._fields), set(Hash._fields[:3])) or not Hash(**arrays).consistent:
+            raise StoreError("the store's hash is damaged: its arrays do not fit together")
+        return Hash(**arrays)
+
+    def _part(self, prefix: str) -> Arrays:
+        return {name.removeprefix(prefix): a for name, a in self.arrays.items() if name.startswith(prefix)}
+
+    def _checked(self, tiles: Tiles) -> Tiles:
+        if tiles.dtype != np.uint8 or tiles.shape[1:] != (self.input_px, self.input_px, 3):
+            raise InputError(
+                f"tiles must be uint8 of shape (n, {self.input_px}, {self.input_px}, 3), "
+                f"not {tiles.dtype} of shape {tiles.shape}"
+            )
+        return np.require(tiles, requirements="CW")
+
+
+def _hasher(recipe: Recipe) -> Callable[[Sample, int], Hash]:
+    if recipe.hasher not in HASHERS:
+        raise InputError(f"unknown hasher {recipe.hasher!r}; choose from {', '.join(HASHERS)}")
+    return HASHERS[recipe.hasher]
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:
+    return {prefix + name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def _rows(features: ArrayLike) -> Features:
+    rows = np.require(features, np.float32, "CW")
+    if rows.ndim != 2 or not np.isfinite(rows).all():
+        raise InputError("features must be a 2-D array of finite numbers, with one row a tile")
+    return rows
+
+
+def _evenly(slides: NDArray[np.int64], most: int) -> NDArray[np.intp]:
+    """At most `most` rows, taken from the slides in turn."""
+    shuffled = np.random.default_rng(0).permutation(len(slides))
+    grouped = shuffled[np.argsort(slides[shuffled], kind="stable")]
+    turns = np.arange(len(slides)) - np.searchsorted(slides[grouped], slides[grouped])
+    return np.sort(grouped[np.argsort(turns, kind="stable")[:most]])
