@@ -26,6 +26,11 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def brief(function: _Function) -> _Function:
+    """Compile a function that is over in microseconds. It keeps the GIL, which costs more to hand over."""
+    return cast(_Function, numba.njit(cache=True, error_model="numpy")(function))
+
+
 def step(function: _Function) -> _Function:
     """Compile a function that only kernels call. It is cached as part of them."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

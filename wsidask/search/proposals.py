@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
+from wsidask.search.bits import brief
 from wsidask.search.blocks import Codes, Numbers
 from wsidask.search.evidence import choose_blocks, weigh_evidence
 from wsidask.search.query import Query
@@ -105,13 +106,7 @@ class Proposer:
         unscored, order = order[:bare], order[bare:]
         if not len(order):
             return Proposals(unscored, np.zeros(bare))
-        matches = self._probes.matches(shard)[order]
-        copies = min(int(np.count_nonzero(matches)), (top + 2) // 3)
-        if copies:
-            voted = matches.nonzero()[0]
-            keep = np.ones(len(order), bool)
-            keep[voted[(-matches[voted]).argsort(kind="stable")[:copies]]] = False
-            order = np.concatenate([order[~keep], order[keep]])
+        copies = _promote(order, self._probes.matches(shard), (top + 2) // 3)
         of_slides, of_blocks = self._score_blocks(shard, order[: _MOST_SCORED * top], top)
         shortlist = order[: len(of_slides)]
         cut = cut_off(of_blocks, int(_BLOCKS * (1 + self._doubt) * budget) + _SPARE_BLOCKS)
@@ -142,3 +137,18 @@ class Proposer:
             more = score(order[end : 2 * end])
             of_slides, of_blocks = np.concatenate([of_slides, more[0]]), np.concatenate([of_blocks, more[1]])
         return of_slides, of_blocks
+
+
+@brief
+def _promote(order: Numbers, matches: Numbers, most: int) -> int:
+    """Move the slides with the most matches to the front, and count them."""
+    for front in range(min(most, len(order))):
+        best, votes = front, 0
+        for place in range(front, len(order)):
+            if matches[order[place]] > votes:
+                best, votes = place, matches[order[place]]
+        if not votes:
+            return front
+        for place in range(best, front, -1):
+            order[place], order[place - 1] = order[place - 1], order[place]
+    return min(most, len(order))

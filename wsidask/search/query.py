@@ -9,7 +9,7 @@ from wsidask.search.bits import LANES
 from wsidask.search.request import DISTANCES, Request
 
 NEAR, INTER_NEAR, AVERAGE, FAR, INTER_FAR = range(len(DISTANCES))
-_BYTE_DISTANCES = np.bitwise_count(np.arange(256, dtype=np.uint8) ^ np.arange(256, dtype=np.uint8)[:, None])
+_BYTES = np.arange(256, dtype=np.uint8)[:, None]
 _FEW_CODES = 6
 _ALIGNMENT = 64
 
@@ -38,7 +38,7 @@ def prepare(request: Request) -> Query:
     # A vector that straddles two cache lines takes twice as long to load.
     room = np.empty(chunks * 8 * 256 * LANES + _ALIGNMENT, np.uint8)
     tables = room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT].reshape(chunks, 8, 256, LANES)
-    tables[:] = _BYTE_DISTANCES[octets].transpose(0, 2, 3, 1)
+    np.bitwise_count(_BYTES ^ octets.transpose(0, 2, 1).copy()[:, :, None], out=tables)
     pivots = _pivots(codes, request.route)
     return Query(
         codes=codes,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import integer, kernel, popcount, prefetch, step
+from wsidask.search.bits import brief, integer, kernel, popcount, prefetch, step
 from wsidask.search.blocks import Codes, Numbers
 
 Scores = NDArray[np.uint16]
@@ -93,7 +93,7 @@ def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Gro
     return of_slides, of_blocks
 
 
-@kernel
+@brief
 def cut_off(scores: Scores, count: int) -> int:
     """The lowest score that `count` of the scores do not exceed; for a large count, by a sample."""
     stride, counts = max(count // _ENOUGH, 1), np.zeros(2 * SCORES, np.int32)

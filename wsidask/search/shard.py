@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
-from wsidask.search.blocks import from_blocks, to_blocks
+from wsidask.search.bits import brief
+from wsidask.search.blocks import Numbers, from_blocks, to_blocks
 from wsidask.search.summaries import summarise_slide
 from wsidask.search.table import build_table
 
@@ -18,7 +19,7 @@ SHARD_TILES = 2**24
 CODES, BLOCKS, SUMMARIES, LISTS, ROWS, COLUMNS = range(6)
 _OFFSETS = {"codes": CODES, "blocks": BLOCKS, "summaries": SUMMARIES, "lists": LISTS}
 
-Check = Callable[[str, NDArray[np.int64], NDArray[np.int64]], None]
+Check = Callable[[str, Numbers, Numbers], None]
 
 
 def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
@@ -56,7 +57,7 @@ class Shard:
     def length(self, name: str) -> int:
         return len(self._arrays[name])
 
-    def read(self, name: str, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> NDArray[Any]:
+    def read(self, name: str, starts: Numbers, stops: Numbers) -> NDArray[Any]:
         """A whole array, of which only the given ranges may be used."""
         if self._check:
             self._check(name, starts, stops)
@@ -68,20 +69,20 @@ class Shard:
             self._checked.add(name)
         return self._arrays[name]
 
-    def of_slides(self, name: str, slots: NDArray[np.int64]) -> NDArray[Any]:
+    def of_slides(self, name: str, slots: Numbers) -> NDArray[Any]:
         """A whole array, of which only the given slides' rows may be used."""
         offsets = self.slides[_OFFSETS[name]]
         return self.read(name, offsets[slots], offsets[1:][slots])
 
     @cached_property
-    def slides(self) -> NDArray[np.int64]:
+    def slides(self) -> Numbers:
         """The slide table, transposed: `slides[CODES, slot]`."""
         return np.array(self.whole("slides").T, np.int64, order="C")
 
     @cached_property
-    def tiles(self) -> NDArray[np.int64]:
+    def tiles(self) -> Numbers:
         """Each slide's number of tissue tiles."""
-        offsets: NDArray[np.int64] = self.slides[CODES]
+        offsets: Numbers = self.slides[CODES]
         return np.diff(offsets)
 
     def matrix(self, slot: int) -> CodeMatrix:
@@ -98,7 +99,17 @@ class Part(NamedTuple):
     shard: Shard
     slides: NDArray[np.int32]
 
-    def eligible(self, fewest_tiles: int) -> tuple[NDArray[np.int64], int]:
+    def eligible(self, fewest_tiles: int) -> tuple[Numbers, int]:
         """The slots to search that have enough tissue, and the tiles of all the slides to search."""
-        tiles = self.shard.tiles * (self.slides >= 0)
-        return (tiles >= fewest_tiles).nonzero()[0], int(tiles.sum())
+        return _eligible(self.shard.tiles, self.slides, fewest_tiles)
+
+
+@brief
+def _eligible(tiles: Numbers, numbers: NDArray[np.int32], fewest_tiles: int) -> tuple[Numbers, int]:
+    slots, count, total = np.empty(len(tiles), np.int64), 0, 0
+    for slot in range(len(tiles)):
+        if numbers[slot] >= 0:
+            slots[count] = slot
+            count += tiles[slot] >= fewest_tiles
+            total += tiles[slot]
+    return slots[:count], total

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import integer, kernel, popcount
+from wsidask.search.bits import brief, integer, popcount
 from wsidask.search.blocks import Codes, Numbers
 
 _TILES_PER_BUCKET = 8
@@ -32,7 +32,7 @@ def build_table(codes: Codes) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
     return buckets.astype(np.uint32), keys.astype(np.uint32)
 
 
-@kernel
+@brief
 def read_postings(
     postings: NDArray[np.uint32], ranges: Numbers, keys: Numbers, tile_bits: int, most: int
 ) -> Numbers:
@@ -52,7 +52,7 @@ def read_postings(
     return found[:, :count]
 
 
-@kernel
+@brief
 def count_matches(stored: Codes, offsets: Numbers, found: Numbers, codes: Codes, within_bits: int) -> Numbers:
     """For each slide, how many of the codes it has a found tile within some bits of."""
     counts, last = np.zeros(len(offsets) - 1, np.int64), np.zeros(len(offsets) - 1, np.int64)
