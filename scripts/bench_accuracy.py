@@ -1,0 +1,167 @@
+"""Retrieval accuracy on real tissue, through the public interface. WSIDASK_TEST_DATA names the data.
+
+python scripts/bench_accuracy.py [PROTOCOL...] [--encoder NAME] [--hasher NAME] [--bits N] [--seed N]
+"""
+
+import argparse
+import csv
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+import tifffile
+
+import wsidask
+
+K = 20
+STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+FIELD_MPP = {"bcss": 0.25, "brecahad": 0.25, "osteosarcoma": 0.5}
+
+
+def pcam(data, scratch, index, options):
+    """The share of the top 20 that has the query's label. Queries come from other slides."""
+    with tarfile.open(data / "pcam.tar.gz") as packed:
+        packed.extractall(scratch, filter="data")
+    archive = index(scratch / "pcam/archive", tile_px=96)
+    right = [
+        Path(hit.url).parent.name == query.parent.name
+        for query in sorted(scratch.glob("pcam/queries/*/*"))
+        for hit in archive.search(query, mpp=1.0, k=K, per_slide=1)
+    ]
+    return {"PCam precision@20": np.mean(right)}
+
+
+def endometrium(data, scratch, index, options):
+    """The same share, with each image as a query of the others."""
+    with (data / "tables/endometrium.csv").open(newline="") as table:
+        labels = {row["slide"]: row["label"] for row in csv.DictReader(table)}
+    archive, right = index(data / "endometrium"), []
+    for name, label in labels.items():
+        hits = archive.search(data / "endometrium" / name, mpp=1.0, k=K + 1, per_slide=1)
+        others = [Path(hit.url).name for hit in hits if Path(hit.url).name != name]
+        right += [labels[other] == label for other in others[:K]]
+    return {"Endometrium precision@20": np.mean(right)}
+
+
+def source(data, scratch, index, options):
+    """How often a crop of 2 x 2 tiles, cut off the grid, finds its own place first."""
+    fields = {path.name: read(path) for path in sorted(data.glob("fields/*/*"))}
+    return find_sources("Find the source", index(data / "fields"), fields, 256, options)
+
+
+def source_scaled(data, scratch, index, options):
+    """The same at about 1 µm/px. The fields are then so small that tiles have 96 px."""
+    fields = {}
+    for path in sorted(data.glob("fields/*/*")):
+        fields[f"{path.stem}.png"] = scaled = resize(read(path), FIELD_MPP[path.parent.name])
+        cv2.imwrite(scratch / f"{path.stem}.png", scaled[..., ::-1])
+    return find_sources("Find the source at 1 µm/px", index(scratch, tile_px=96), fields, 96, options)
+
+
+def stability(data, scratch, index, options):
+    """By how many bits the codes of the same tissue differ between a PNG at 1 µm/px and JPEG slides."""
+    forms = {"JPEG at 0.25 µm/px": (0.25, [1]), "JPEG at 0.5 µm/px": (0.5, [1])}
+    forms["JPEG at 0.5 µm/px with a level at 2"] = (0.5, [1, 4])
+    sizes = {}
+    for path in sorted(data.glob("fields/*/*")):
+        field, mpp = read(path), FIELD_MPP[path.parent.name]
+        cv2.imwrite(scratch / f"{path.stem}.png", resize(field, mpp)[..., ::-1])
+        for form, (slide_mpp, downsamples) in enumerate(forms.values()):
+            if mpp <= slide_mpp:
+                write_slide(scratch / f"{form}-{path.stem}.tif", field, mpp, slide_mpp, downsamples)
+                sizes.setdefault(form, []).append(path.stem)
+    archive, figures = index(scratch), {}
+    for form, name in enumerate(forms):
+        codes = [
+            archive.codes(str(scratch / f"{stem}.png")).codes
+            ^ archive.codes(str(scratch / f"{form}-{stem}.tif")).codes
+            for stem in sizes[form]
+        ]
+        figures[f"Bits from the PNG, {name}"] = np.bitwise_count(np.concatenate(codes, axis=None)).mean()
+    return figures
+
+
+def find_sources(title, archive, fields, tile_px, options):
+    random, names = np.random.default_rng(options.seed), list(fields)
+    found = {"moved": [], "rotated": [], "restained": []}
+    while len(found["moved"]) < options.crops:
+        name = names[random.integers(len(names))]
+        y, x = random.integers(np.array(fields[name].shape[:2]) - 2 * tile_px + 1)
+        crop = fields[name][y : y + 2 * tile_px, x : x + 2 * tile_px]
+        if (crop.min(2) < 210).mean() < 0.6:
+            continue
+        for right, query in zip(found.values(), (crop, np.rot90(crop), restain(crop, random)), strict=True):
+            hit = archive.search(np.ascontiguousarray(query), mpp=1.0, k=1)[0]
+            right.append(Path(hit.url).name == name and max(abs(hit.x - x), abs(hit.y - y)) <= tile_px)
+    return {f"{title}, {change}": np.mean(right) for change, right in found.items()}
+
+
+def restain(rgb, random):
+    """Scale the densities of haematoxylin and eosin, each by a factor from 0.75 to 1.25."""
+    change = np.linalg.inv(STAINS) @ np.diag([*random.uniform(0.75, 1.25, 2), 1]) @ STAINS
+    logarithms = np.log(np.maximum(rgb, 1, dtype=np.float32) / 255) @ change.astype(np.float32)
+    return np.rint(255 * np.exp(np.minimum(logarithms, 0))).astype(np.uint8)
+
+
+def write_slide(path, field, field_mpp, mpp, downsamples):
+    with tifffile.TiffWriter(path) as tiff:
+        for downsample in downsamples:
+            tiff.write(
+                resize(field, field_mpp / mpp / downsample),
+                tile=(256, 256),
+                compression="jpeg",
+                compressionargs={"level": 75},
+                resolution=(1e4 / mpp / downsample,) * 2,
+                resolutionunit="centimeter",
+                subfiletype=int(downsample > 1),
+                metadata=None,
+            )
+
+
+def read(path):
+    return cv2.imread(path, cv2.IMREAD_COLOR_RGB)
+
+
+def resize(rgb, factor):
+    return cv2.resize(rgb, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+
+
+PROTOCOLS = {
+    protocol.__name__: protocol for protocol in (pcam, endometrium, source, source_scaled, stability)
+}
+
+
+def run(protocol, data, options):
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as stores:
+
+        def index(folder, **recipe):
+            recipe |= {name: getattr(options, name) for name in ("encoder", "hasher", "bits", "workers")}
+            return wsidask.index(folder, Path(stores, "store.zarr"), mpp=1.0, mask="none", **recipe)
+
+        return protocol(data, Path(scratch), index, options)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("protocols", nargs="*", help=f"any of {', '.join(PROTOCOLS)}; by default all")
+    parser.add_argument("--encoder")
+    parser.add_argument("--hasher")
+    parser.add_argument("--bits", type=int)
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--crops", type=int, default=500, help="queries for finding the source")
+    parser.add_argument("--seed", type=int, default=0, help="of those crops")
+    options = parser.parse_args()
+    if unknown := set(options.protocols) - set(PROTOCOLS):
+        parser.error(f"unknown protocols: {', '.join(sorted(unknown))}")
+    if not (data := os.environ.get("WSIDASK_TEST_DATA")):
+        parser.error("set WSIDASK_TEST_DATA to the folder of real data")
+    for name in options.protocols or PROTOCOLS:
+        for title, figure in run(PROTOCOLS[name], Path(data), options).items():
+            print(f"{title:<56}{figure:.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
