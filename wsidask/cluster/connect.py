@@ -23,8 +23,11 @@ def connect(scheduler: str) -> Client:
     """A client of a running scheduler. TLS settings come from Dask's configuration."""
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise ClusterError(redact(f"cannot reach a scheduler at {scheduler}: {error}")) from None
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = str(error)
+        if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert"):
+            cause = "it needs a certificate; set distributed.comm.tls in Dask's configuration"
+        raise ClusterError(redact(f"cannot reach a scheduler at {scheduler}: {cause}")) from None
 
 
 @contextmanager

@@ -75,7 +75,9 @@ class Fanout:
                 while not (await asyncio.wait([call], timeout=PING_SECONDS))[0]:
                     await asyncio.wait_for(self.client.run(time.time, workers=[worker]), SILENCE_SECONDS)
                 return call.result().get(worker)  # type: ignore[no-any-return]
-        except ImportError as error:
+        except Exception as error:  # Dask gives a worker's ImportError as a bare Exception.
+            if self.client.status != "running":
+                return None
             raise ClusterError(f"the worker {worker} cannot run wsidask: {error}") from None
         finally:
             call.cancel()

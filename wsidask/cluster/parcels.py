@@ -1,14 +1,17 @@
 """How work travels to a worker and back.
 
-Dask sees only `deliver` and opaque bytes. So a worker with another release says so instead of
+Dask sees only opaque bytes. So a worker with another release says so instead of
 misreading the work, and no credential in it can reach Dask's logs. Keep these names stable.
 """
 
 import asyncio
+import io
 import pickle
 import traceback
 from collections.abc import Callable
 from typing import Any
+
+from distributed import get_worker
 
 from wsidask.errors import ClusterError, WsidaskError
 from wsidask.storage import redact
@@ -19,12 +22,27 @@ class Parcel:
     def __init__(self, work: Callable[..., object]) -> None:
         self.version, self.content = __version__, pickle.dumps(work)
 
+    def as_task(self) -> io.BytesIO:
+        """A stream that `pickle.load` delivers. A task that named wsidask would kill a worker without it."""
+        return io.BytesIO(pickle.dumps(_Delivery(self)))
 
-def deliver(parcel: Parcel, *arguments: object) -> bytes:
+
+class _Delivery:
+    def __init__(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return deliver, (self._parcel,)
+
+
+def deliver(parcel: Parcel, *arguments: Any) -> bytes:
     """On a worker: do the work. An error is returned, not raised."""
     try:
         if parcel.version != __version__:
-            raise ClusterError(f"a worker has wsidask {__version__} but the client has {parcel.version}")
+            worker = (arguments[0] if arguments else get_worker()).address
+            raise ClusterError(
+                f"the worker {worker} has wsidask {__version__} but the client has {parcel.version}"
+            )
         result = pickle.loads(parcel.content)(*arguments)
     except WsidaskError as error:
         result = error

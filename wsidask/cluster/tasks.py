@@ -1,5 +1,6 @@
 """Running work on a cluster with a bounded number of tasks in flight."""
 
+import pickle
 import threading
 import time
 import uuid
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from distributed import Client, Future, KilledWorker
 
 from wsidask.cluster.connect import INDEX_RESOURCE, QUERY_RESOURCE, workers_of
-from wsidask.cluster.parcels import Parcel, deliver, unwrap
+from wsidask.cluster.fanout import Fanout
+from wsidask.cluster.parcels import Parcel, unwrap
 from wsidask.errors import ClusterError
 from wsidask.progress import log
 
@@ -60,7 +62,8 @@ class Tasks:
                     self._queued.popleft()
                     continue
                 key = f"wsidask-{type(work).__name__.lower()}-{uuid.uuid4().hex}"
-                future = self._client.submit(deliver, Parcel(work), key=key, resources=self._resources)
+                task = Parcel(work).as_task()
+                future = self._client.submit(pickle.load, task, key=key, resources=self._resources)
                 self._running[future] = work
                 future.add_done_callback(lambda _: self._news.set())
             if not self._running:
@@ -70,6 +73,8 @@ class Tasks:
             done = [future for future in self._running if future.done()]
             replies = [(self._running.pop(future), _reply(future)) for future in done]
         except (CancelledError, OSError, ImportError, RuntimeError) as error:
+            if isinstance(error, ImportError):  # Asking each worker in person raises an error that names it.
+                Fanout(self._client).ask(dict.fromkeys(workers_of(self._client), id))
             raise ClusterError(
                 f"the cluster stopped serving this run ({type(error).__name__}: {error}); "
                 "committed work is kept, so run the same command again"
