@@ -53,10 +53,12 @@ def cooccurrence(image: Tiles) -> tuple[NDArray[np.int32], Matrix]:
                 counts[row[x], above[x + 1]] += 1
                 counts[row[x + 1], above[x]] += 1
     present = np.flatnonzero(seen)
-    bins, shares, filled = np.empty(len(present) ** 2, np.int32), np.empty(len(present) ** 2), 0
+    bins, shares = np.empty(len(present) ** 2, np.int32), np.empty(len(present) ** 2)
+    filled = 0
     for i in present:
         for j in present:
-            if both_ways := counts[i, j] + counts[j, i]:
+            both_ways = counts[i, j] + counts[j, i]
+            if both_ways:
                 bins[filled], shares[filled] = 256 * i + j, both_ways
                 filled += 1
     return bins[:filled], shares[:filled] / shares[:filled].sum()
