@@ -87,6 +87,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @_instruction
+def load_first(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """The vector that starts at any byte, with 255 in all but its first `count` lanes (at most 32)."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        vector = builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=1, typ=_VECTOR)
+        counts = builder.insert_element(
+            _VECTOR(None), builder.trunc(values[2], _VECTOR.element), values[2].type(0)
+        )
+        counts = builder.shuffle_vector(counts, counts, ir.VectorType(ir.IntType(32), LANES)(None))
+        wanted = builder.icmp_signed("<", _VECTOR(list(range(LANES))), counts)
+        return builder.select(wanted, vector, _VECTOR([255] * LANES))
+
+    return _lanes(array, types.int64, types.int64), build
+
+
+@_instruction
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=1)
@@ -97,7 +114,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @_instruction
 def highest(_: Any) -> Any:
     """255 in every lane."""
-    return _lanes(), lambda context, builder, signature, values: ir.Constant(_VECTOR, [255] * LANES)
+    return _lanes(), lambda context, builder, signature, values: _VECTOR([255] * LANES)
 
 
 @_instruction

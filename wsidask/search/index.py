@@ -19,7 +19,7 @@ from wsidask.search.shard import ROWS, Part
 from wsidask.search.top import Hit, hits_of
 
 _TIER = 1024.0  # more than any distance: what each round of last resort adds to a priority
-_GUESS_BITS = 1.5
+_GUESS_BITS = 0.6, 2.0
 
 
 @dataclass(eq=False)
@@ -62,7 +62,7 @@ class IndexSearch(Scan):
             if rounds:
                 self._rank_tasks(tasks, math.inf)
             else:
-                self._rank_first(active, tasks)
+                self._rank_first(active, tasks, proposer.margin)
             if proposer.is_exhaustive(2**rounds):
                 break
             rounds += 1
@@ -88,18 +88,21 @@ class IndexSearch(Scan):
         singles = enumerate(np.maximum(floors[done:] + tier, state.floor).tolist(), done)
         return tasks + [(floor, state, place, place + 1) for place, floor in singles]
 
-    def _rank_first(self, states: list[_Progress], tasks: list[_Task]) -> None:
+    def _rank_first(self, states: list[_Progress], tasks: list[_Task], margin: float) -> None:
         """Ranking is several times quicker under a limit, so guess one, and start again if it was too low."""
         shapes = [state.part.shard.slides[ROWS:].take(state.proposals.slots, axis=1) for state in states]
         self.count_windows(np.hstack(shapes))
-        floors = [task[0] for task in tasks if task[0]]
-        if len(floors) > self.request.k:
-            self._rank_tasks(tasks, floors[self.request.k] + _GUESS_BITS)
-            if self.top.is_full:
+        floors, slides = (
+            [task[0] for task in tasks if task[0]],
+            self.request.k // min(self.query.per_slide, 2),
+        )
+        guessable = len(floors) > slides and self.request.distance == "near"
+        for guess in [floors[slides] + margin + bits for bits in _GUESS_BITS if guessable] + [math.inf]:
+            self._rank_tasks(tasks, guess)
+            if self.top.is_full or guess == math.inf:
                 return
             for state in states:
                 state.floors = dict.fromkeys(state.floors, math.inf)
-        self._rank_tasks(tasks, math.inf)
 
     def _rank_tasks(self, tasks: list[_Task], guess: float) -> None:
         def rank(task: _Task) -> bool:

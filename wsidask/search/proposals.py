@@ -93,7 +93,7 @@ class Proposer:
         self._scale = _scale(request.distance, request.k, request.effort)
         # The larger the query, the more of its best window the chosen blocks may miss.
         self._doubt = min(math.log2(len(codes)) / 4, 1.5)
-        self._margin = self._doubt * math.sqrt(request.effort)
+        self.margin = self._doubt * math.sqrt(request.effort)
 
     def is_exhaustive(self, boost: float) -> bool:
         return self._scale * boost * _SCAN_TILES >= self._tiles
@@ -117,7 +117,7 @@ class Proposer:
         codes = shard.read("codes", chosen[0, : offsets[-1]], chosen[1, : offsets[-1]])
         evidence = weigh_evidence(self._query, codes, chosen, offsets)
         best = evidence.argsort(kind="stable")[: _MOST_RANKED * top]
-        slots, floors = slots[best], evidence[best] - self._margin
+        slots, floors = slots[best], evidence[best] - self.margin
         if bare:
             return Proposals(np.concatenate([unscored, slots]), np.concatenate([np.zeros(bare), floors]))
         return Proposals(slots, floors)

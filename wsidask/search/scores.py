@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import brief, integer, kernel, popcount, prefetch, step
+from wsidask.search.bits import LANES, brief, integer, kernel, least, load_first, popcount, prefetch, step
 from wsidask.search.blocks import Codes, Numbers
 
 Scores = NDArray[np.uint16]
 
-SCORES = 1600  # above every slide's score; a block's is below twice this
+SCORES = 1400  # above every slide's score; a block's is below twice this
 _FINENESS = 3
 _ENOUGH = 200
+_STRETCH = 128
 
 
 class Groups(NamedTuple):
@@ -24,27 +25,33 @@ class Groups(NamedTuple):
 
 
 @step
-def _score(summaries: Codes, code: np.uint64, counted: np.uint64, firm_cost: int, scores: Scores) -> None:
-    """A counted bit costs 0 if a summary firmly agrees, 2 or 4 if it wavers, 6 if it firmly differs."""
-    for row in range(len(summaries)):
-        differing, firm = summaries[row, 0] ^ code, summaries[row, 1]
-        bits = 4 * popcount(differing & counted) + 2 * popcount((differing ^ ~firm) & counted)
-        scores[row] = 64 + bits + np.int32(firm_cost) * np.int32(popcount(firm))
+def _score(majority: np.uint64, firm: np.uint64, group: tuple[np.uint64, np.uint64], firm_cost: int) -> int:
+    """A group's firm bit costs 0 if a summary firmly agrees, 2 or 4 if it wavers, 6 if it firmly differs."""
+    differing = majority ^ group[0]
+    charged = (firm ^ np.uint64(-integer(firm_cost < 0))) & np.uint64(-integer(firm_cost != 0))
+    return integer(
+        4 * popcount(differing & group[1]) + 2 * popcount((differing ^ ~firm) & group[1]) + popcount(charged)
+    )
 
 
 @kernel
 def order_slides(lists: Codes, offsets: Numbers, slots: Numbers, groups: Groups) -> tuple[Numbers, int]:
     """The slides by the score of their best list for each group, and how many come first for having none."""
-    scores, sums = np.empty(len(lists), np.uint16), np.zeros(len(slots), np.int64)
-    for group in range(len(groups.weights)):
-        _score(lists, groups.summaries[group, 0], groups.summaries[group, 1], groups.firm_cost, scores)
-        weight = integer(_FINENESS * 256 * groups.weights[group]) + 1
+    halves, sums = np.empty(len(lists) + LANES, np.uint8), np.zeros(len(slots), np.int64)
+    for number in range(len(groups.weights)):
+        group = groups.summaries[number, 0], groups.summaries[number, 1]
+        for start in range(0, len(lists), _STRETCH):
+            for word in range(0, 2 * _STRETCH, 8):
+                prefetch(lists, 2 * (start + 2 * _STRETCH) + word)
+            for row in range(np.uint64(start), np.uint64(min(start + _STRETCH, len(lists)))):
+                halves[row] = _score(lists[row, 0], lists[row, 1], group, groups.firm_cost) >> 1
+        weight = integer(2 * _FINENESS * 256 * groups.weights[number]) + 1
         for index in range(len(slots)):
-            first, end = np.uint64(offsets[slots[index]]), np.uint64(offsets[slots[index] + 1])
-            best = integer(SCORES if first < end else 0)
-            for row in range(first, end):
-                best = min(best, integer(scores[row]))
-            sums[index] += best * weight
+            slot, best = np.uint64(slots[index]), -1
+            for first in range(offsets[slot], offsets[slot + np.uint64(1)], LANES):
+                lowest = least(load_first(halves, first, min(offsets[slot + np.uint64(1)] - first, LANES)))
+                best = lowest if best < 0 else min(best, lowest)
+            sums[index] += (best + 1) * weight
     places, order = np.zeros(SCORES + 1, np.int64), np.empty(len(slots), np.int64)
     for index in range(len(slots)):
         places[(sums[index] >> 8) + 1] += 1
@@ -78,14 +85,16 @@ def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Gro
         ):
             prefetch(summaries, word)
         losses, score = of_blocks[done : done + len(own)], 0.0
-        for group in range(len(groups.weights)):
-            _score(own, groups.summaries[group, 0], groups.summaries[group, 1], groups.firm_cost, scores)
+        for number in range(len(groups.weights)):
+            group = groups.summaries[number, 0], groups.summaries[number, 1]
+            for block in range(len(own)):
+                scores[block] = _score(own[block, 0], own[block, 1], group, groups.firm_cost)
             best = np.uint16(SCORES)
             for block in range(len(own)):
                 best = min(best, scores[block])
             for block in range(len(own)):
                 losses[block] = min(losses[block], np.uint16((scores[block] - best) * _FINENESS))
-            score += _FINENESS * groups.weights[group] * best
+            score += _FINENESS * groups.weights[number] * best
         of_slides[index] = whole = np.uint16(score)
         for block in range(len(own)):
             losses[block] += whole
