@@ -143,7 +143,8 @@ def test_another_package_adds_an_encoder(tmp_path, monkeypatch):
     (record := tmp_path / "corners-1.dist-info").mkdir()
     (record / "METADATA").write_text("Name: corners\nVersion: 1\n")
     (record / "entry_points.txt").write_text(
-        "[wsidask.encoders]\ncorner = corners:Corner\nloud = corners:Loud\nodd = corners:np\nlost = gone:Lost\n"
+        "[wsidask.encoders]\ncorner = corners:Corner\n"
+        "loud = corners:Loud\nodd = corners:np\nlost = gone:Lost\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     model = fitted(TILES, encoder="corner")
