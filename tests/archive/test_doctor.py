@@ -80,10 +80,16 @@ def test_doctor_search_and_index_name_an_unfit_worker(cluster, slides, tmp_path,
         with pytest.raises(ClusterError, match=cause) as searching:
             wsidask.open(tmp_path / "codes.zarr", client=cluster.client).search(random_matrix(0, 2, 2))
         with pytest.raises(ClusterError, match=cause) as indexing:
-            wsidask.index(slides, tmp_path / "archive.zarr", client=cluster.client)
+            wsidask.index(
+                slides,
+                tmp_path / "archive.zarr",
+                client=cluster.client,
+                storage_options={"secret": "PRIVATE"},
+            )
         assert address in str(searching.value)
         assert address in str(indexing.value)
         assert process.poll() is None
+        assert "PRIVATE" not in f"{cluster.client.get_worker_logs()} {cluster.client.get_scheduler_logs()}"
 
 
 def test_a_scheduler_without_workers_is_a_fault(cluster):

@@ -5,10 +5,10 @@ misreading the work, and no credential in it can reach Dask's logs. Keep these n
 """
 
 import asyncio
-import io
 import pickle
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from distributed import get_worker
@@ -22,9 +22,9 @@ class Parcel:
     def __init__(self, work: Callable[..., object]) -> None:
         self.version, self.content = __version__, pickle.dumps(work)
 
-    def as_task(self) -> io.BytesIO:
-        """A stream that `pickle.load` delivers. A task that named wsidask would kill a worker without it."""
-        return io.BytesIO(pickle.dumps(_Delivery(self)))
+    def as_task(self) -> Callable[[], bytes]:
+        """Unpickling does the delivery. A task that named wsidask would kill a worker without it."""
+        return partial(pickle.loads, pickle.dumps(_Delivery(self)))
 
 
 class _Delivery:

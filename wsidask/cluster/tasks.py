@@ -1,6 +1,5 @@
 """Running work on a cluster with a bounded number of tasks in flight."""
 
-import pickle
 import threading
 import time
 import uuid
@@ -62,8 +61,7 @@ class Tasks:
                     self._queued.popleft()
                     continue
                 key = f"wsidask-{type(work).__name__.lower()}-{uuid.uuid4().hex}"
-                task = Parcel(work).as_task()
-                future = self._client.submit(pickle.load, task, key=key, resources=self._resources)
+                future = self._client.submit(Parcel(work).as_task(), key=key, resources=self._resources)
                 self._running[future] = work
                 future.add_done_callback(lambda _: self._news.set())
             if not self._running:
