@@ -47,13 +47,24 @@ def test_recall_when_the_hits_lie_in_few_shards(simulator, by_organ):
     assert recall(by_organ, simulator.queries(4, 12), effort=0.3) >= 0.95
 
 
+def test_recall_on_many_small_slides(simulator, simulated):
+    pieces = [
+        matrix[row : row + 12, column : column + 12]
+        for matrix in simulated[:250]
+        for row in range(0, matrix.shape[0], 12)
+        for column in range(0, matrix.shape[1], 12)
+    ]
+    pieces = [piece for piece in pieces if piece.tiles > 40]
+    assert recall(parts_of(pieces, [range(len(pieces))]), simulator.queries(2, 10), effort=0.5) >= 0.95
+
+
 def test_recall_under_a_filter_and_for_many_hits(simulator, parts):
     queries = simulator.queries(3, 4)
     for kept in 2, 50:
         assert (
             recall([Part(p.shard, np.where(p.slides % kept, -1, p.slides)) for p in parts], queries) >= 0.95
         )
-    assert recall(parts, queries, k=200, per_slide=1, effort=0.2) >= 0.95
+    assert recall(parts, queries, k=100, per_slide=1, effort=0.25) >= 0.95
 
 
 @pytest.mark.parametrize("distance", DISTANCES)

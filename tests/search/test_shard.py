@@ -16,6 +16,17 @@ def test_every_matrix_comes_back():
     assert [shard.matrix(slot) for slot in range(len(shard))] == matrices
 
 
+def test_the_documented_layout(simulated):
+    segment, slot = pack(simulated[:3]), 1
+    first, end = segment["slides"][slot : slot + 2]
+    blocks = segment["blocks"][first[1] : end[1]].astype(int)
+    block, cell = (blocks[:, 2:] >> np.arange(16) & 1).nonzero()
+    rows, columns = 4 * blocks[block, 0] + cell // 4, 4 * blocks[block, 1] + cell % 4
+    codes, tissue = np.zeros(first[4:], np.uint64), np.zeros(first[4:], bool)
+    codes[rows, columns], tissue[rows, columns] = segment["codes"][first[0] : end[0]], True
+    assert CodeMatrix(codes, tissue) == simulated[slot]
+
+
 def test_packing_ignores_the_codes_of_glass(simulated):
     repainted = [CodeMatrix(np.where(m.tissue, m.codes, np.uint64(77)), m.tissue) for m in simulated[:5]]
     first, second = pack(simulated[:5]), pack(repainted)

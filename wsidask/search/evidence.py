@@ -41,7 +41,7 @@ def choose_blocks(
 
     Returns rows of their first tile, end tile, row and column; the slides that have any; and their offsets.
     """
-    room = integer(1)
+    room = 0
     for index in range(whole):
         room += slides[BLOCKS, slots[index] + 1] - slides[BLOCKS, slots[index]]
     for block in range(len(of_blocks)):
@@ -68,7 +68,6 @@ def choose_blocks(
             tile += size
         kept[slide], offsets[slide + 1] = slots[index], count
         slide += 1
-    chosen[0, count] = chosen[1, count] = chosen[2, count] = chosen[3, count] = 0
     return chosen, kept[:slide], offsets[: slide + 1]
 
 
@@ -80,6 +79,7 @@ def weigh_evidence(query: Query, codes: Codes, chosen: Numbers, offsets: Numbers
     window, which is too hopeful, and in a square one block smaller, which is not hopeful enough.
     """
     height, width = min(reach(query.rows), _LONGEST_REACH), min(reach(query.columns), _LONGEST_REACH)
+    down, across = (height - 1) // 2, (width - 1) // 2
     chunks, single = min(len(query.tables), _MOST_CHUNKS), len(query.codes) == 1
     tiles = rows = columns = most = 0
     for chunk in range(chunks):
@@ -110,9 +110,7 @@ def weigh_evidence(query: Query, codes: Codes, chosen: Numbers, offsets: Numbers
                     closest = minimum(closest, hamming(table, codes[tile]))
                     tile += np.uint64(1)
                 store(vectors, place - first + 1, closest)
-                grid[chosen[2, place] + (height - 1) // 2, chosen[3, place] + (width - 1) // 2] = (
-                    place - first + 1
-                )
+                grid[chosen[2, place] + down, chosen[3, place] + across] = place - first + 1
             for place in range(0 if single else count):
                 top, left = np.uint64(chosen[2, first + place]), np.uint64(chosen[3, first + place])
                 inner = outer = load(vectors, place + 1)
@@ -122,11 +120,10 @@ def weigh_evidence(query: Query, codes: Codes, chosen: Numbers, offsets: Numbers
                         outer = minimum(outer, closest)
                         if row < max(height - 1, 1) and column < max(width - 1, 1):
                             inner = minimum(inner, closest)
-                sums[place] = (
-                    (sums[place] if chunk else 0) + total(minimum(inner, used)) + total(minimum(outer, used))
-                )
+                bits = total(minimum(inner, used)) + total(minimum(outer, used))
+                sums[place] = sums[place] + bits if chunk else bits
                 best = min(best, sums[place]) if chunk == chunks - 1 else best
         for place in range(first, first + count):
-            grid[chosen[2, place] + (height - 1) // 2, chosen[3, place] + (width - 1) // 2] = 0
+            grid[chosen[2, place] + down, chosen[3, place] + across] = 0
         evidence[slide] = best / (2 * tiles)
     return evidence

@@ -17,8 +17,10 @@ from wsidask.search.shard import CODES, LISTS, SUMMARIES, Shard
 from wsidask.search.summaries import cluster, summarise
 from wsidask.search.table import count_matches, keys_of, read_postings, table_bits
 
-# Budgets for a whole archive, as multiples of the square root of its tiles.
-_TOP_SLIDES = 0.008
+# Budgets for a whole archive, as multiples of the square root of its tiles and the spare tiles.
+_SPARE_TILES = 10**7
+_TOP_SLIDES = 0.008  # and more where slides are smaller than usual
+_USUAL_SLIDE_TILES = 4000
 _BLOCKS = 1.5
 # Numbers of slides, as multiples of the top slides.
 _FIRST_SCORED, _MOST_SCORED, _MOST_RANKED = 6, 48, 3
@@ -40,7 +42,7 @@ def choose_route(
     Only the eligible tiles count, because both routes skip the others. The index's evidence is about the
     nearest tiles, so it misses too much of what the average and farthest distances would find.
     """
-    quick = _SCAN_TILES * max(4, 16 / max(query.tiles, 1)) * _scale(distance, k, effort)
+    quick = _SCAN_TILES * max(8, 32 / max(query.tiles, 1)) * _scale(distance, k, effort)
     return "index" if eligible_tiles > quick and distance in ("near", "inter-near") else "scan"
 
 
@@ -90,7 +92,8 @@ class Proposer:
             distinct[:: -(-len(distinct) // _PROBES)].copy(), _POSTINGS_PER_PROBE, _COPY_BITS
         )
         self._tiles = request.archive_tiles
-        self._scale = _scale(request.distance, request.k, request.effort)
+        # At one hit a slide, k hits take about twice as many slides.
+        self._scale = _scale(request.distance, request.k * (1 + (query.per_slide == 1)), request.effort)
         # The larger the query, the more of its best window the chosen blocks may miss.
         self._doubt = min(math.log2(len(codes)) / 4, 1.5)
         self.margin = self._doubt * math.sqrt(request.effort)
@@ -100,8 +103,9 @@ class Proposer:
 
     def propose(self, shard: Shard, slots: Numbers, share: float) -> Proposals:
         """The likeliest of the slides, for this share of the whole archive's budget."""
-        budget = share * self._scale * math.sqrt(self._tiles)
-        top = math.ceil(_TOP_SLIDES * budget) + 1
+        budget = share * self._scale * math.sqrt(self._tiles + _SPARE_TILES)
+        smallness = max(_USUAL_SLIDE_TILES * len(shard) / shard.length("codes"), 1)
+        top = math.ceil(_TOP_SLIDES * budget * smallness**0.5) + 1
         order, bare = order_slides(shard.whole("lists"), shard.slides[LISTS], slots, self._groups)
         unscored, order = order[:bare], order[bare:]
         if not len(order):
@@ -131,9 +135,9 @@ class Proposer:
             )
 
         of_slides, of_blocks = score(order[: _FIRST_SCORED * top])
-        while (end := len(of_slides)) < len(order) and cut_off(of_slides[end // 2 :], 1) < cut_off(
-            of_slides, top
-        ):
+        while (end := len(of_slides)) < len(order):
+            if cut_off(of_slides[end // 2 :], 1) >= cut_off(of_slides, top):
+                break
             more = score(order[end : 2 * end])
             of_slides, of_blocks = np.concatenate([of_slides, more[0]]), np.concatenate([of_blocks, more[1]])
         return of_slides, of_blocks
