@@ -190,7 +190,8 @@ def size(benches):
         stored = sum(file.stat().st_size for file in bench.store.rglob("*") if file.is_file())
         print(
             f"{bench.slides:7,} slides, {bench.tiles:11,} tiles: {stored / bench.tiles:.1f} bytes a tile;"
-            f" simulated and built in {bench.built['cpu_s']:.0f} CPU s with a peak of {bench.built['peak_mb']:.0f} MB"
+            f" simulated and built in {bench.built['cpu_s']:.0f} CPU s"
+            f" with a peak of {bench.built['peak_mb']:.0f} MB"
         )
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from wsidask.search import Part, Request
 from wsidask.search.bits import popcount
 from wsidask.search.scan import Scan
-from wsidask.search.team import Team
 from wsidask.search.shard import CODES
+from wsidask.search.team import Team
 from wsidask.search.top import Top, hits_of
 from wsidask.store import manifest
 from wsidask.store.objects import Objects
