@@ -152,6 +152,7 @@ def test_a_short_name_applies_its_cards_preprocessing_and_pooling(vit, monkeypat
 def test_virchow2s_card_builds_gated_layers_and_skips_the_registers(tmp_path, monkeypatch):
     import timm
     import torch
+    from safetensors.torch import save_file
 
     shape = {
         "embed_dim": 16,
@@ -163,7 +164,9 @@ def test_virchow2s_card_builds_gated_layers_and_skips_the_registers(tmp_path, mo
     }
     gated = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
     reference = timm.create_model("vit_base_patch32_224", **shape, **gated).eval()
-    timm.models._hub.save_for_hf(reference, tmp_path, model_args=shape, safe_serialization=True)
+    config = {"architecture": "vit_base_patch32_224", "model_args": shape, "num_classes": 0}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"pretrained_cfg": reference.pretrained_cfg}))
+    save_file(reference.state_dict(), tmp_path / "model.safetensors")
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(reference))
     tokens = reference(torch.stack([transform(picture) for picture in PICTURES]))
     monkeypatch.setenv(weights.VARIABLE, str(tmp_path))

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.encoding.tiles import batch, fitted, through_jpeg, tissue
+from tests.encoding.tiles import fitted, through_jpeg, tissue
 from wsidask.encoding import Model
 from wsidask.encoding.texture import STAINS
 from wsidask.recipe import Recipe
@@ -103,12 +103,13 @@ def test_turning_and_mirroring_change_nothing(side):
     assert np.allclose(found, found[0], atol=3e-3)
 
 
-def test_structure_counts_for_more_than_place_stain_or_compression():
-    tile, model = tissue(128, 100), fitted(batch(64, 100))
-    same = [tissue(128, 101), tissue(128, 100, haematoxylin=0.8, eosin=1.2), through_jpeg(tile, 75)]
-    found = features(tile, tissue(128, 100, radius=5), *same)
-    larger_nuclei, *others = np.bitwise_count(model.hash(found[1:]) ^ model.hash(found[:1]))
-    assert larger_nuclei > 1.3 * max(others)
+def test_nuclear_size_counts_for_more_than_place_stain_or_compression():
+    field = tissue(160, 0)
+    tile, moved, larger = field[:128, :128], field[32:, 32:], tissue(160, 0, radius=5)[:128, :128]
+    restained = tissue(160, 0, haematoxylin=0.8, eosin=1.2)[:128, :128]
+    found = features(tile, larger, moved, restained, through_jpeg(tile, 75))
+    by_size, *by_others = np.linalg.norm(found[1:] - found[0], axis=1)
+    assert by_size > 1.5 * max(by_others)
 
 
 def test_real_tissue_keeps_its_codes_through_another_scanner(data):

@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.encoding.compiled import step
 from wsidask.encoding.encoder import Matrix
 
 Plane: TypeAlias = NDArray[np.float32]
@@ -14,7 +14,7 @@ STRIP = 512
 """Pixels whose responses fit the first-level cache together."""
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def smooth(plane: Plane) -> Plane:
     """The 3 x 3 binomial filter, with the edge repeated."""
     height, width = plane.shape
@@ -29,7 +29,7 @@ def smooth(plane: Plane) -> Plane:
     return result
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def halve(plane: Plane) -> Plane:
     """The means of a square's 2 x 2 blocks. Of an odd side, the middle row and column are left out."""
     side, odd = divmod(len(plane), 2)
@@ -43,7 +43,7 @@ def halve(plane: Plane) -> Plane:
     return result
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@step
 def differentiate(plane: Plane, y: int, jet: Plane) -> None:
     """Fill `jet` with four rotation invariants of the inner pixels of row y.
 
@@ -64,7 +64,7 @@ def differentiate(plane: Plane, y: int, jet: Plane) -> None:
         jet[3, x] = (axial * (dx * dx - dy * dy) + f32(2) * diagonal * dx * dy) / (steepness + f32(1e-5))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def average(values: Plane) -> np.float32:
     total = 0.0
     for i in range(len(values)):
@@ -72,7 +72,7 @@ def average(values: Plane) -> np.float32:
     return f32(total / len(values))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def deviation(values: Plane) -> np.float32:
     mean, total = average(values), 0.0
     for i in range(len(values)):
@@ -80,7 +80,7 @@ def deviation(values: Plane) -> np.float32:
     return f32(np.sqrt(total / len(values)))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def moments(rows: Plane, means: Matrix, covariance: Matrix) -> None:
     """Fill in the rows' means and add their covariance to a matrix of zeros."""
     count, length = rows.shape

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.encoding.compiled import compiled
 from wsidask.encoding.encoder import Features, Matrix
 
 
@@ -42,7 +42,7 @@ class Hash(NamedTuple):
         return _codes(features, self.centre, self.directions, self.thresholds)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _codes(features: Features, centre: Matrix, directions: Matrix, thresholds: Matrix) -> NDArray[np.uint64]:
     codes, sums = np.zeros(len(features), np.uint64), np.empty(len(thresholds))
     for row in range(len(features)):
@@ -56,7 +56,7 @@ def _codes(features: Features, centre: Matrix, directions: Matrix, thresholds: M
     return codes
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def kernel(features: Features, anchors: Matrix, bandwidths: Matrix) -> Features:
     """`exp(-(|feature - anchor| / bandwidth) ** 2 / 2)` for each row and each anchor."""
     result = np.empty((len(features), len(anchors)), np.float32)

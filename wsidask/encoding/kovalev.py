@@ -1,15 +1,15 @@
 """Kovalev et al.'s descriptors of an RGB image, and the encoders made of them."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.encoding.compiled import compiled
 from wsidask.encoding.encoder import Encoder, Features, Matrix, Tiles
 
 SKETCH = 512
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def reduce_colours(image: Tiles) -> NDArray[np.uint8]:
     """A byte a pixel: the highest 3 bits of red, 2 of green and 3 of blue."""
     rgb, reduced = image.ravel(), np.empty(image.shape[0] * image.shape[1], np.uint8)
@@ -18,7 +18,7 @@ def reduce_colours(image: Tiles) -> NDArray[np.uint8]:
     return reduced.reshape(image.shape[0], image.shape[1])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def histogram(image: Tiles) -> Matrix:
     """The share of the pixels that has each of the 256 reduced colours."""
     colours = reduce_colours(image).ravel()
@@ -33,7 +33,7 @@ def histogram(image: Tiles) -> Matrix:
     return shares
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def cooccurrence(image: Tiles) -> tuple[NDArray[np.int32], Matrix]:
     """The matrix's filled bins, 256 i + j ascending, and the share of 8-neighbours that are colours i, j."""
     colours = reduce_colours(image)
@@ -77,7 +77,7 @@ class Cooccurrence(Encoder):
         return np.array(sketches, np.float32).reshape(len(tiles), SKETCH)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _sketch(bins: NDArray[np.int32], shares: Matrix) -> Matrix:
     sketch = np.zeros(SKETCH)
     for k in range(len(bins)):

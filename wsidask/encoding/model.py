@@ -123,7 +123,7 @@ class Model:
                 f"tiles must be uint8 of shape (n, {self.input_px}, {self.input_px}, 3), "
                 f"not {tiles.dtype} of shape {tiles.shape}"
             )
-        return np.require(tiles, requirements="CW")
+        return np.require(tiles, requirements=("C", "W"))
 
 
 def _hasher(recipe: Recipe) -> Callable[[Sample, int], Hash]:
@@ -137,7 +137,7 @@ def _prefixed(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:
 
 
 def _rows(features: ArrayLike) -> Features:
-    rows = np.require(features, np.float32, "CW")
+    rows = np.require(features, np.float32, ("C", "W"))
     if rows.ndim != 2 or not np.isfinite(rows).all():
         raise InputError("features must be a 2-D array of finite numbers, with one row a tile")
     return rows

@@ -1,8 +1,8 @@
 """The default encoder: how rotation-invariant filter responses vary together, at three scales."""
 
-import numba
 import numpy as np
 
+from wsidask.encoding.compiled import compiled, step
 from wsidask.encoding.encoder import Encoder, Features, Matrix, Tiles, halved
 from wsidask.encoding.filters import Plane, average, deviation, differentiate, f32, halve, moments, smooth
 from wsidask.recipe import Recipe
@@ -12,7 +12,7 @@ DENSITY = -np.log((np.arange(256) + 6) / 261).astype(f32)
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 """The red, green and blue densities of haematoxylin, eosin and DAB (Ruifrok and Johnston 2001)."""
 RESPONSES = (17, 13, 13)
-"""By level: 3 of density and 9 of shape, then 5 of broader shape at the finest level and hue at the others."""
+"""By level: 3 of density and 9 of shape, then 5 of broader shape at the finest and hue at the others."""
 SHAPE, HUE = 3, 12
 NOISE = 2e-6
 """About the variance that rounding to 8 bits leaves in a response."""
@@ -65,7 +65,7 @@ def _log_correlation(covariance: Matrix) -> Matrix:
     return logarithm[:, *np.triu_indices(covariance.shape[1])]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled
 def _measure(tiles: Tiles) -> tuple[Matrix, Matrix, Matrix, Matrix]:
     """Each tile's mean densities and contrast, and at each level its responses' means and covariance."""
     count, side, most = len(tiles), tiles.shape[1], RESPONSES[0]
@@ -92,7 +92,7 @@ def _measure(tiles: Tiles) -> tuple[Matrix, Matrix, Matrix, Matrix]:
     return colour, contrast, means, covariances
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def _separate(tile: Tiles, colour: Matrix) -> tuple[Plane, Plane]:
     """The density of JPEG's luma, and red less green density, which tells haematoxylin from eosin."""
     side = len(tile)
@@ -111,7 +111,7 @@ def _separate(tile: Tiles, colour: Matrix) -> tuple[Plane, Plane]:
     return density, hue
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def _densities(density: Plane, out: Plane) -> None:
     """Three responses of the inner pixels: density, and how far into its upper or lower tail it lies."""
     mean, margin = average(density.ravel()), f32(0.7) * deviation(density.ravel())
@@ -123,7 +123,7 @@ def _densities(density: Plane, out: Plane) -> None:
             out[2, y, x] = max(-value - margin, f32(0))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@step
 def _shapes(density: Plane, out: Plane) -> None:
     """Five or nine responses of the inner pixels. Loops with few outputs compile to vector instructions."""
     inner, zero = len(density) - 2, f32(0)
