@@ -18,6 +18,8 @@ from wsidask.evaluation import metrics
 BITS = 48
 TOPICS = 32
 CLASSIFIERS = ("SVM", "KNN", "Softmax")
+# scikit-learn 1.10 replaces C by its inverse, alpha.
+PENALTIES = {"alpha": [1, 0.1, 0.01]} if hasattr(LogisticRegression(), "alpha") else {"C": [1, 10, 100]}
 
 
 def run(study):
@@ -78,7 +80,7 @@ def _methods(study, size):
         lambda x, o, q: KNeighborsClassifier(min(K, len(x))).fit(x, labels[o]).predict(q)[:, None],
         features,
     )
-    each_fold("Softmax", tuned(LogisticRegression(max_iter=1000), C=[1, 10, 100]), features)
+    each_fold("Softmax", tuned(LogisticRegression(max_iter=1000), **PENALTIES), features)
     hashed("SBC-KSH", None, "ksh")
     each_fold("LDA-SH", supervised_hash, np.sqrt(topics))
     hashed("MBC-KSH", CELL_PX, "ksh")
