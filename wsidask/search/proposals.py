@@ -95,7 +95,7 @@ class Proposer:
         # At one hit a slide, k hits take about twice as many slides.
         self._scale = _scale(request.distance, request.k * (1 + (query.per_slide == 1)), request.effort)
         # The larger the query, the more of its best window the chosen blocks may miss.
-        self._doubt = min(math.log2(len(codes)) / 4, 1.5)
+        self._doubt = min(max(math.log2(len(codes)) - 1, 0) / 3, 1.5)
         self.margin = self._doubt * math.sqrt(request.effort)
 
     def is_exhaustive(self, boost: float) -> bool:
