@@ -70,6 +70,7 @@ class Bench:
         self.archive = wsidask.open(self.store).load()
         self.tiles = self.archive.status()["tiles"]
         self._truth = {}
+        self.scan_ms = cache(self._scan_ms)
 
     def truth(self, side, k=K):
         """For each query, the slide and distance of the scan's hits."""
@@ -95,7 +96,7 @@ class Bench:
         recall = self.recall(side, [[hit.distance for hit in hits] for hits in found])
         return times, recall, "/".join(sorted({hits.route for hits in found}))
 
-    def scan_ms(self, side):
+    def _scan_ms(self, side):
         times = timed(
             lambda query: self.archive.search(query, proposals="scan"), queries(side)[: 24 // side + 2]
         )
