@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import faiss
 import numba
@@ -40,6 +41,7 @@ def octets(codes):
 
 def flat_ms(bench, queries):
     """The time for each side's queries, with the quicker of FAISS's two ways to keep the best."""
+    faiss.omp_set_num_threads(THREADS)
     index, times = faiss.IndexBinaryFlat(64), {}
     index.xb.resize(8 * bench.tiles)  # so that adding does not hold two copies
     index.xb.resize(0)
@@ -172,7 +174,6 @@ class Contest:
                         rows.append((setting, cpu_ms, recalls))
                         if cpu_ms > 4 + side:
                             break
-        faiss.omp_set_num_threads(THREADS)
         return rows
 
     def fastest(self, side, queries, target):
@@ -187,7 +188,8 @@ class Contest:
             for ranked in [n for n, recall in zip(RANKED, recalls, strict=True) if recall >= target][:1]
         ]
         results = []
-        for _, setting in sorted(costs)[:3]:
+        for (_, setting), threads in product(sorted(costs)[:3], {1, THREADS}):
+            faiss.omp_set_num_threads(threads)
             times, found = [], []
             for query, truth in zip(queries, self.bench.truth(side), strict=True):
                 start = time.perf_counter()
