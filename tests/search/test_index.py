@@ -137,7 +137,9 @@ def test_slides_too_small_or_scattered_for_summaries_are_still_searched(simulato
     ("options", "route"),
     [
         ({}, "index"),
-        ({"eligible_tiles": 10**6}, "scan"),
+        ({"eligible_tiles": 5 * 10**6}, "scan"),
+        ({"eligible_tiles": 5 * 10**6, "tiles": 5 * 10**6}, "index"),
+        ({"eligible_tiles": 10**6, "tiles": 10**6}, "scan"),
         ({"effort": 1000}, "scan"),
         ({"k": 10_000}, "scan"),
         ({"distance": "far"}, "scan"),

@@ -37,12 +37,12 @@ _FIRM_COST = {"near": 1, "inter-near": 1, "average": 0, "far": -1, "inter-far": 
 def choose_route(
     query: CodeMatrix, distance: str, *, tiles: int, eligible_tiles: int, k: int, effort: float
 ) -> str:
-    """The route that `auto` takes: the index where it is several times quicker and finds the same hits.
+    """The route that `auto` takes: the index where it is clearly quicker and finds the same hits.
 
-    Only the eligible tiles count, because both routes skip the others. The index's evidence is about the
-    nearest tiles, so it misses too much of what the average and farthest distances would find.
+    The scan pays for each eligible tile and query code, the index a little for every tile. The index's
+    evidence is about the nearest tiles, so it misses more of what the average and farthest distances find.
     """
-    quick = _SCAN_TILES * max(8, 32 / max(query.tiles, 1)) * _scale(distance, k, effort)
+    quick = (2 * _SCAN_TILES + tiles / 64) * (2 if query.tiles < 8 else 1) * _scale(distance, k, effort)
     return "index" if eligible_tiles > quick and distance in ("near", "inter-near") else "scan"
 
 
