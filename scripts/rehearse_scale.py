@@ -102,9 +102,7 @@ def main():
     status = wsidask.open(store).status()
     assert (status["indexed"], status["tiles"]) == (asked.slides, 4 * asked.slides), status
     manifests = [path.stat().st_size for path in store.glob("manifests/*/zarr.json")]
-    print(
-        f"{len(manifests)} commits, the largest manifest {max(manifests) / 1e3:.1f} kB, {status['segments']} segments"
-    )
+    print(f"{len(manifests)} commits, none with a manifest over {max(manifests) / 1e3:.1f} kB")
 
 
 if __name__ == "__main__":

@@ -10,9 +10,12 @@ if TYPE_CHECKING:
     from wsidask.annotations import read_annotations
     from wsidask.archive.archive import Archive, open, verify
     from wsidask.archive.codes import index_codes
+    from wsidask.archive.doctor import doctor
     from wsidask.archive.hits import Hit, Hits
     from wsidask.archive.indexing import import_features, index
     from wsidask.archive.survey import survey
+    from wsidask.evaluation import evaluate
+    from wsidask.maps import similarity_map
     from wsidask.matrix import CodeMatrix
     from wsidask.region import Region
     from wsidask.tables import Not, Range
@@ -26,11 +29,14 @@ _HOMES = {
     "Not": "tables",
     "Range": "tables",
     "Region": "region",
+    "doctor": "archive.doctor",
+    "evaluate": "evaluation",
     "import_features": "archive.indexing",
     "index": "archive.indexing",
     "index_codes": "archive.codes",
     "open": "archive.archive",
     "read_annotations": "annotations",
+    "similarity_map": "maps",
     "survey": "archive.survey",
     "verify": "archive.archive",
 }
@@ -44,11 +50,14 @@ __all__ = [
     "Region",
     "WsidaskError",
     "__version__",
+    "doctor",
+    "evaluate",
     "import_features",
     "index",
     "index_codes",
     "open",
     "read_annotations",
+    "similarity_map",
     "survey",
     "verify",
 ]

@@ -55,7 +55,7 @@ class Labels:
         slides = {name: text for name, cell in cells.items() if cell is not None and (text := str(cell))}
         regions = _read_folder(annotations, metadata, options) if annotations else {}
         drawn = [region.label for marked in regions.values() for region in marked if region.label]
-        spelling = _spellings([*slides.values(), *drawn], [UNANNOTATED] if regions else [])
+        spelling = spellings([*slides.values(), *drawn], [UNANNOTATED] if regions else [])
         return cls(
             {name: spelling[label] for name, label in slides.items()},
             {
@@ -80,7 +80,9 @@ class Labels:
     def of_slide(self, slide_id: str) -> str | None:
         return self.slides.get(slide_id)
 
-    def of_cells(self, slide_id: str, shape: tuple[int, ...], cell_px: float) -> NDArray[np.object_]:
+    def of_cells(
+        self, slide_id: str, shape: tuple[int, ...], cell_px: float, origin_px: tuple[int, int] = (0, 0)
+    ) -> NDArray[np.object_]:
         """Each cell's class: that of the annotation over its centre, or on a slide with none, the slide's."""
         if not self.annotated(slide_id):
             return np.full(shape, self.of_slide(slide_id), object)
@@ -88,15 +90,16 @@ class Labels:
 
         classes = np.full(shape, UNANNOTATED, object)
         y, x = (np.indices(shape) + 0.5) * cell_px
-        for name, area in self.areas(slide_id).items():
+        for name, area in self.areas(slide_id, origin_px).items():
             classes[shapely.intersects_xy(area, x, y)] = name
         return classes
 
-    def areas(self, slide_id: str) -> Mapping[str, "Geometry"]:
+    def areas(self, slide_id: str, origin_px: tuple[int, int] = (0, 0)) -> Mapping[str, "Geometry"]:
         """What each drawn class covers on an annotated slide. Where regions overlap, the smaller holds."""
         import shapely
 
-        regions = sorted(self.regions[slide_id], key=lambda region: region.shape.area)
+        placed = [replace(region, shape=region.on(origin_px)) for region in self.regions[slide_id]]
+        regions = sorted(placed, key=lambda region: region.shape.area)
         names = [region.label or self.of_slide(slide_id) or "annotated" for region in regions]
         tree, parts = shapely.STRtree([region.shape for region in regions]), defaultdict(list)
         for number, (name, region) in enumerate(zip(names, regions, strict=True)):
@@ -107,7 +110,8 @@ class Labels:
         return areas
 
 
-def _spellings(labels: Iterable[str], fixed: Iterable[str]) -> dict[str, str]:
+def spellings(labels: Iterable[str], fixed: Iterable[str] = ()) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in letter case or padding."""
     counts, chosen = Counter(labels), {fold(label): label for label in fixed}
     ordered = sorted(counts, key=lambda label: (-counts[label], label))
     return {label: chosen.setdefault(fold(label), label) for label in ordered}

@@ -206,3 +206,12 @@ def test_geojson_counts_from_the_scanned_area_as_qupath_does(tmp_path):
     assert feature["geometry"]["coordinates"][0][0] == [256, 512]
     (tmp_path / "hit.geojson").write_text(json.dumps(feature))
     assert archive.search_annotations("slide-000", tmp_path / "hit.geojson", include_own=True, k=1) == [hits]
+
+
+def test_a_vote_ignores_letter_case_and_a_column_cannot_hide_the_id(tmp_path):
+    table = CASES[:3].assign(diagnosis=["Tumour", "tumour ", "Tumour"], slide_id=["x", "y", "z"])
+    archive = wsidask.index_codes(SLIDES[:3], tmp_path, metadata=table, key_column="slide")
+    hits = archive.search(random_matrix(77)[:1, :1], per_slide=1)
+    assert hits.vote() == {"Tumour": 3}
+    assert hits._repr_html_().count('<p class="label c0">Tumour') == 3
+    assert [row.metadata_slide_id for row in archive.slides({"slide_id": "slide-001"})] == ["y"]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from wsidask.archive import upkeep
 from wsidask.archive.hits import Batch, Hits, views
-from wsidask.archive.queries import Image, QueryLike, origin_of, resolve
+from wsidask.archive.queries import Image, Query, QueryLike, origin_of, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
 from wsidask.archive.version import Version
@@ -159,6 +159,10 @@ class Archive:
         if report is not None:
             hits.save_report(report)
         return hits
+
+    def query(self, given: QueryLike, *, mpp: float | None = None) -> Query:
+        """What `search` would look for: the code matrix, and the slide and patient that it comes from."""
+        return self._read(lambda source: resolve(source, given, mpp))
 
     def search_many(
         self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wsidask.archive.queries import Query
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
-from wsidask.labels import label_column
+from wsidask.labels import label_column, spellings
 from wsidask.region import Region
 from wsidask.search import Found
 from wsidask.storage import Location
@@ -82,9 +82,15 @@ class Hits(Rows[Hit]):
 
     def vote(self, column: str | None = None) -> dict[str, int]:
         """How many hits have each diagnosis, commonest first: a tally of cases, not a diagnosis."""
+        return dict(Counter(filter(None, self.labels(column))).most_common())
+
+    def labels(self, column: str | None = None) -> list[str | None]:
+        """Each hit's diagnosis, in one spelling where they differ in letter case."""
         column = label_column(self.source.columns, column)
-        labels = (hit.entry.metadata.get(column or "") for hit in self)
-        return dict(Counter(str(label) for label in labels if label is not None).most_common())
+        cells = (hit.entry.metadata.get(column or "") for hit in self)
+        labels = [None if cell is None else str(cell) for cell in cells]
+        spelling = spellings(filter(None, labels))
+        return [spelling[label] if label else None for label in labels]
 
     def save_report(self, path: Location) -> None:
         """Write one self-contained HTML page with the query and the hits' pictures."""

@@ -30,7 +30,7 @@ class Version:
 
     @cached_property
     def filters(self) -> Columns:
-        return Columns([{"slide_id": entry.slide_id} | entry.metadata for entry in self.snapshot.entries])
+        return Columns([entry.metadata | {"slide_id": entry.slide_id} for entry in self.snapshot.entries])
 
     def exact(self, name: Location) -> Entry | None:
         """The slide that has this id or this URL."""

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from wsidask.cluster.decoders import isolated
@@ -42,13 +43,14 @@ class Sample:
         return [rows if isinstance(rows, _Rows) and len(rows.values) else None for rows in found]
 
     def _rows(self, job: Job) -> _Rows | None:
-        slide_id, model = job.entry.slide_id, self.model
+        entry, model = job.entry, self.model
         if job.reading is None:
-            assert job.entry.features
-            cell_px, (tissue, features) = job.entry.cell_px, read_features(self.objects, job.entry.features)
-        elif self.labels.annotated(slide_id) and not self.observe:
-            grid, tissue, features = read_cells(job.reading, model, {}, hashed=False)
-            cell_px = grid.cell_px
+            assert entry.features
+            tissue, features = read_features(self.objects, entry.features)
+        elif self.labels.annotated(entry.slide_id) and not self.observe:
+            facts: dict[str, Any] = {}
+            grid, tissue, features = read_cells(job.reading, model, facts, hashed=False)
+            entry = replace(entry, cell_px=grid.cell_px, **facts)
         else:
             describe: Callable[[Any], Any] = model.observe if self.observe else model.features
             with isolated(partial(job.reading.crops, model.recipe, model.input_px, self.tiles)) as steps:
@@ -56,11 +58,10 @@ class Sample:
             if not parts:
                 return None
             values = np.concatenate(parts)
-            return _Rows(values, [self.labels.of_slide(slide_id)] * len(values))
+            return _Rows(values, [self.labels.of_slide(entry.slide_id)] * len(values))
         chosen = np.random.default_rng(len(features)).permutation(len(features))[: self.tiles]
-        return _Rows(
-            features[chosen], self.labels.of_cells(slide_id, tissue.shape, cell_px)[tissue][chosen].tolist()
-        )
+        classes = self.labels.of_cells(entry.slide_id, tissue.shape, entry.cell_px, entry.origin_px)
+        return _Rows(features[chosen], classes[tissue][chosen].tolist())
 
 
 def fit(

@@ -30,15 +30,14 @@ def window_counts(cells: Cells, side: int) -> NDArray[np.int64]:
 class Drawn:
     """An annotated slide on its grid. A lesion is any drawn class that is not normal tissue."""
 
-    def __init__(
-        self, tissue: Cells, cell_px: float, labels: Labels, slide_id: str, normal: set[str]
-    ) -> None:
+    def __init__(self, tissue: Cells, entry: Entry, labels: Labels, normal: set[str]) -> None:
         import shapely
 
+        cell_px, drawn = entry.cell_px, labels.areas(entry.slide_id, entry.origin_px)
         top, left = np.indices(tissue.shape) * cell_px
         inner = cell_px - _EDGE_PX
         cells = shapely.box(left + _EDGE_PX, top + _EDGE_PX, left + inner, top + inner)
-        areas = {name: area for name, area in labels.areas(slide_id).items() if name not in normal}
+        areas = {name: area for name, area in drawn.items() if name not in normal}
         self.tissue = tissue
         self.touched = {name: shapely.intersects(area, cells) for name, area in areas.items()}
         self._centred = {
@@ -85,7 +84,7 @@ class Truth:
         self.entries = [entry for name, entry in entries.items() if labels.cover(name)]
         self.numbers = {entry.slide_id: number for number, entry in enumerate(self.entries)}
         self._drawn = {
-            number: Drawn(archive.codes(name).tissue, entries[name].cell_px, labels, name, healthy)
+            number: Drawn(archive.codes(name).tissue, entries[name], labels, healthy)
             for name, number in self.numbers.items()
             if labels.annotated(name)
         }

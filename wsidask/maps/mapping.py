@@ -77,8 +77,7 @@ def _map_codes(
 
     entry = archive.entry(slide)
     matrix = archive.codes(entry.slide_id)
-    # A search that no slide may answer only encodes its query.
-    query = archive.search(given, mpp=mpp, where={"slide_id": []}, proposals="scan").query
+    query = archive.query(given, mpp=mpp)
     cells = np.zeros(matrix.shape, bool)
     if isinstance(query.given, Region) and query.own and query.own.slide_id == entry.slide_id:
         cells = query.given.cells(entry.width_px, entry.height_px, matrix.shape, entry.cell_px)

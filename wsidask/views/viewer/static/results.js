@@ -28,7 +28,7 @@ export function present(answer, { snapshot, labelColumn, onOpen }) {
     onOpen(slide, box);
   };
   const label = (text) => {
-    const number = tally.findIndex((vote) => vote.label === String(text));
+    const number = tally.findIndex((vote) => vote.label.toLowerCase() === String(text).toLowerCase());
     return element("span", { className: `label c${number}` }, text);
   };
 
