@@ -99,7 +99,7 @@ class Tasks:
     def _census(self) -> None:
         """Count the workers, which come and go. Where some are kept for queries, leave those alone."""
         workers = workers_of(self._client).values()
-        divided = any(QUERY_RESOURCE in worker["resources"] for worker in workers)
+        divided = any({INDEX_RESOURCE, QUERY_RESOURCE} & worker["resources"].keys() for worker in workers)
         self._resources = {INDEX_RESOURCE: 1} if divided else None
         threads = sum(w["nthreads"] for w in workers if not divided or INDEX_RESOURCE in w["resources"])
         if self.threads and not threads:
