@@ -31,10 +31,13 @@ def read_model(objects: Objects, manifest: Manifest) -> "Model":
 def write_features(
     objects: Objects, version: int, tissue: NDArray[np.bool_], features: NDArray[np.float32]
 ) -> Ref:
-    """Keep one slide's features: a row for each tissue cell, in row-major order."""
-    return write_bundle(objects, new_path("features", version), {"tissue": tissue, "features": features})
+    """Keep one slide's features: a row a tissue cell, in row-major order, as float16 if that is exact."""
+    with np.errstate(over="ignore"):
+        half = features.astype(np.float16)
+    kept = half if np.array_equal(half, features) else features
+    return write_bundle(objects, new_path("features", version), {"tissue": tissue, "features": kept})
 
 
 def read_features(objects: Objects, ref: Ref) -> tuple[NDArray[np.bool_], NDArray[np.float32]]:
     bundle = Bundle(objects, ref)
-    return bundle.read("tissue"), bundle.read("features")
+    return bundle.read("tissue"), bundle.read("features").astype(np.float32)
