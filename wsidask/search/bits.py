@@ -4,37 +4,26 @@ All of it is generic LLVM, so it compiles for any processor.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
+
+from wsidask.compiling import for_kernels, for_python
 
 LANES = 32
 
 # In a kernel this widens a number, and keeps a literal from compiling its own copy of the callee.
 integer = cast(Callable[[Any], int], np.int64)
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _VECTOR = ir.VectorType(ir.IntType(8), LANES)
 
-
-def kernel(function: _Function) -> _Function:
-    """Compile a function that Python calls."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def brief(function: _Function) -> _Function:
-    """Compile a function that is over in microseconds. It keeps the GIL, which costs more to hand over."""
-    return cast(_Function, numba.njit(cache=True, error_model="numpy")(function))
-
-
-def step(function: _Function) -> _Function:
-    """Compile a function that only kernels call. It is cached as part of them."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+kernel = for_python(nogil=True)
+brief = for_python()
+"""For a function that is over in microseconds. It keeps the GIL, which costs more to hand over."""
+step = for_kernels()
 
 
 class _Lanes(types.Type):
