@@ -46,3 +46,7 @@ def progress_bar(title: str, slides: int, shown: bool) -> Iterator[Callable[[int
 def some(names: Sequence[str], most: int = 5) -> str:
     """A list for a one-line message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

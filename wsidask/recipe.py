@@ -1,5 +1,6 @@
 """How a store turns pixels into codes. It is fixed when the store is created."""
 
+from numbers import Real
 from typing import Any
 
 import msgspec
@@ -45,8 +46,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def check_mpp(mpp: float | None) -> None:
-    if mpp is not None and not 0.01 <= mpp <= 1000:
-        raise InputError(f"--mpp is in µm/px, from 0.01 to 1000, and cannot be {mpp}")
+    if mpp is not None and not (isinstance(mpp, Real) and 0.01 <= mpp <= 1000):
+        raise InputError(f"--mpp is in µm/px, from 0.01 to 1000, and cannot be {mpp!r}")
 
 
 def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: Any) -> Recipe:

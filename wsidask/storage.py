@@ -73,10 +73,10 @@ def absolute(location: Location) -> str:
 
 
 def public_url(location: Location) -> str:
-    """The form of an address that may be stored and shown."""
+    """The form of an address that may be stored and shown. Bytes that are not UTF-8 are escaped."""
     address = absolute(location)
     if "://" not in address:
-        return address
+        return address.encode(errors="surrogateescape").decode(errors="backslashreplace")
     if is_http(address):
         address = address.partition("?")[0].partition("#")[0]
     return re.sub(r"(?<=://)(?:[^/:]*:(?!\d*/)[^@]*)?[^/]*@", "", redact(address), count=1)
@@ -94,6 +94,10 @@ def locate(location: Location, options: StorageOptions | None = None) -> tuple["
         return fsspec.filesystem("file"), address
     settings = {"use_listings_cache": False, **(options or {})}
     is_s3 = address.startswith(("s3://", "s3a://"))
+    if is_s3 and public_url(address) != address:
+        raise InputError(
+            f"{public_url(address)}: give S3 keys in a profile or the environment, not in the URL"
+        )
     try:
         if is_http(address):
             return _http_file_system(settings), _encoded(address)

@@ -7,7 +7,7 @@ import pytest
 import wsidask
 from tests.proxy import Proxy
 from tests.support import all_codes, write_slides
-from wsidask.errors import FatalStorageError
+from wsidask.errors import FatalStorageError, InputError, NotFoundError
 
 
 @pytest.fixture
@@ -79,3 +79,11 @@ def test_expired_credentials_or_a_full_disk_stop_the_run_and_blame_no_slide(
         proxy.fault = None
         archive = wsidask.index(*arguments, storage_options=proxy.options, client=client)
         assert (len(archive.last_run.indexed), archive.verify()) == (3, [])
+
+
+def test_a_missing_bucket_and_keys_in_a_url_are_named_and_no_secret_is(bucket, client):
+    options = {"storage_options": bucket.options, "client": client}
+    with pytest.raises(NotFoundError, match="the bucket or folder above it is missing"):
+        wsidask.index(f"{bucket.url}/slides", "s3://no-such-bucket/store", **options)
+    with pytest.raises(InputError, match=r"^s3://slides/a: give S3 keys in a profile"):
+        wsidask.index("s3://user:top/secret@slides/a", f"{bucket.url}/store", **options)

@@ -214,3 +214,9 @@ def test_survey_reads_headers_and_foresees_failures(folder, client):
     ]
     assert "--mpp" in found[3].reason
     assert "4 slides: 3 readable, 1 failed. A full run would encode about 12 tiles" in found.summary()
+
+
+def test_a_name_that_is_not_utf_8_is_indexed_and_known_again(index, folder):
+    (folder / "slide-000.tiff").rename(folder / os.fsdecode(b"caf\xe9.tiff"))
+    assert states(index())["caf\\xe9.tiff"] == "indexed"
+    assert index().last_run.unchanged == 3

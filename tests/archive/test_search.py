@@ -151,7 +151,7 @@ def test_a_tcga_barcode_names_the_patient(tmp_path):
 def test_an_answer_of_no_hits_says_why(coded):
     assert "found no proposals" in coded.search(random_matrix(77), proposals="c2").notes[0]
     assert "half as many" in coded.search(random_matrix(77, 30, 30)).notes[0]
-    assert "No indexed slide" in coded.search(random_matrix(77), where={"diagnosis": "other"}).notes[0]
+    assert "has diagnosis 'other'" in coded.search(random_matrix(77), where={"diagnosis": "other"}).notes[0]
 
 
 def test_a_file_an_array_and_a_box_give_the_same_query(drawn, tmp_path):
@@ -215,3 +215,10 @@ def test_a_vote_ignores_letter_case_and_a_column_cannot_hide_the_id(tmp_path):
     assert hits.vote() == {"Tumour": 3}
     assert hits._repr_html_().count('<p class="label c0">Tumour') == 3
     assert [row.metadata_slide_id for row in archive.slides({"slide_id": "slide-001"})] == ["y"]
+
+
+def test_a_picture_says_that_its_patient_is_unknown(drawn, tmp_path):
+    archive = wsidask.open(shutil.copytree(drawn.url, tmp_path / "store"))
+    archive.metadata(pd.DataFrame({"slide": ["fine.tiff"], "patient": ["p1"]}))
+    hits = archive.search(Image.fromarray(draw_tissue("glands", 256, 256)), mpp=1.0)
+    assert "patient is unknown" in hits.notes[0]

@@ -13,7 +13,7 @@ from wsidask.cluster.reading import Reading
 from wsidask.encoding import Model
 from wsidask.errors import InputError, NotASlideError, WsidaskError
 from wsidask.labels import Labels
-from wsidask.progress import log, some
+from wsidask.progress import counted, log, some
 from wsidask.recipe import Recipe, check_mpp, choose_recipe
 from wsidask.slides import SlideFile, discover, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
@@ -61,7 +61,8 @@ class IndexRun:
     """What one run did, by slide id."""
 
     indexed: list[str] = field(default_factory=list)
-    """Read in this run, and now indexed, partial or empty."""
+    """Read in this run, and now indexed or partial."""
+    empty: list[str] = field(default_factory=list)
     tiles: int = 0
     unchanged: int = 0
     relinked: list[str] = field(default_factory=list)
@@ -75,6 +76,7 @@ class IndexRun:
 
     def __str__(self) -> str:
         others = {
+            "empty": len(self.empty),
             "unchanged": self.unchanged,
             "relinked": len(self.relinked),
             "failed": len(self.failed),
@@ -82,7 +84,7 @@ class IndexRun:
             "kept out as removed": self.withheld,
         }
         rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-        return f"{len(self.indexed):,} slides indexed ({self.tiles:,} tissue tiles){rest}"
+        return f"{counted(len(self.indexed), 'slide')} indexed ({counted(self.tiles, 'tissue tile')}){rest}"
 
 
 def index(
@@ -247,7 +249,9 @@ class _Run:
         standing = [entry for entry in planned.unchanged if entry.url not in self.outcomes]
         for entry in self.outcomes.values():
             if entry.state != "failed":
-                run.indexed.append(self.writer.urls.get(entry.url, entry.slide_id))
+                (run.indexed if entry.tiles else run.empty).append(
+                    self.writer.urls.get(entry.url, entry.slide_id)
+                )
                 run.tiles += entry.tiles
         run.failed = {
             e.slide_id: e.reason for e in (*self.outcomes.values(), *standing) if e.state == "failed"
@@ -261,6 +265,8 @@ class _Run:
         planned.descriptions.report()
         for slide_id, reason in sorted(run.failed.items())[:20]:
             log.warning("%s failed: %s", slide_id, reason)
+        if run.empty:
+            log.warning("slides with no tile of tissue: %s", some(run.empty))
         if run.vanished:
             log.warning("slides whose files have vanished, and which stay searchable: %s", some(run.vanished))
         log.info("%s", run)

@@ -12,14 +12,16 @@ from wsidask.matrix import CodeMatrix, Window
 from wsidask.region import Region, bounding_window, grid_shape
 from wsidask.search import MAX_QUERY_TILES
 from wsidask.slides import Slide, Tiling, digest, image_slide, open_slide, stat
+from wsidask.slides.tiling import MAX_ENLARGEMENT
 from wsidask.storage import Location, public_url
 from wsidask.store.catalogue import Entry
 from wsidask.tables import barcode_patient
 
 
 def of_image(source: Version, image: Image, mpp: float | None) -> Query:
-    if isinstance(image, np.ndarray):
-        return _of_picture(source, image_slide(image), image, mpp, None)
+    if hasattr(image, "__array_interface__"):
+        rgb = np.asarray(image)
+        return _of_picture(source, image_slide(rgb), rgb, mpp, None)
     if not isinstance(image, str) and not hasattr(image, "__fspath__"):
         raise InputError(
             f"a query is a Region, a CodeMatrix, an RGB array or a file, not {type(image).__name__}"
@@ -39,7 +41,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
         own = next((entry for entry in twins if entry.digest == content), None)
     try:
         with open_slide(file, source.slide_options) as slide:
-            mpp = _resolution(slide, mpp, own)
+            mpp = _resolution(source, slide, mpp, own)
             size, cell_px = (slide.width_px, slide.height_px), source.recipe.cell_px(mpp)
             inside = region.cells(*size, grid_shape(*size, cell_px), cell_px)
             window = bounding_window(inside)
@@ -52,7 +54,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
 
 
 def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, own: Entry | None) -> Query:
-    mpp = _resolution(slide, mpp, own)
+    mpp = _resolution(source, slide, mpp, own)
     cell_px, width, height = source.recipe.cell_px(mpp), slide.width_px, slide.height_px
     if (width // cell_px) * (height // cell_px) > MAX_QUERY_TILES:
         raise InputError(
@@ -73,10 +75,14 @@ def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, 
     return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes)
 
 
-def _resolution(slide: Slide, given: float | None, own: Entry | None) -> float:
+def _resolution(source: Version, slide: Slide, given: float | None, own: Entry | None) -> float:
     mpp = (own.mpp if own else None) or slide.mpp or given
     if mpp is None:
         raise InputError("the query states no resolution; give its µm/px with --mpp (mpp= in Python)")
+    if mpp > (coarsest := MAX_ENLARGEMENT * source.recipe.tile_mpp):
+        raise InputError(
+            f"the query has {mpp:g} µm/px; take it at higher magnification, {coarsest:g} µm/px or finer"
+        )
     return mpp
 
 

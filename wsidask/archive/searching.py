@@ -70,12 +70,7 @@ class Search:
             found = find(request, eligible)
 
         if not request.archive_tiles:
-            own = (
-                " once the query's own are left out (see --include-own)"
-                if query.own and not self.include_own
-                else ""
-            )
-            notes.append(f"No indexed slide is eligible{own}.")
+            notes.append(self._why_none(source))
         elif request.route in ("c1", "c2") and not found.proposals and not request.whole:
             notes.append(
                 "Exact look-up found no proposals: no tile has a code of the query's. Try --proposals auto."
@@ -98,10 +93,31 @@ class Search:
             eligible &= snapshot.patients != snapshot.patient_numbers[query.patient]
         if leaves_out and not query.patient:
             notes.append("The query's patient is unknown, so only its own slide was left out.")
-        elif (leaves_out or self.per_patient) and (
-            unknown := np.count_nonzero(eligible & snapshot.anonymous)
+        elif (
+            not (self.include_own or leaves_out)
+            and snapshot.patient_numbers
+            and query.given is not query.matrix
         ):
             notes.append(
-                f"The patients of {unknown:,} slides are unknown, so each counts as a patient of its own."
+                "The query's patient is unknown, so hits may be the same patient's. --where can exclude one."
+            )
+        if (self.per_patient or (leaves_out and query.patient)) and (
+            unknown := (eligible & snapshot.anonymous).sum()
+        ):
+            notes.append(
+                f"Slides whose patient is unknown ({unknown:,}) each count as a patient of their own."
             )
         return eligible, notes
+
+    def _why_none(self, source: Version) -> str:
+        indexed = source.snapshot.tiles > 0
+        for column, condition in (self.where or {}).items():
+            if not (indexed & source.filters.select({column: condition})).any():
+                return f"No indexed slide has {column} {condition!r}; `wsidask slides` shows the values."
+        if (indexed & source.filters.select(self.where or {})).any():
+            return "No indexed slide is eligible once the query's own are left out (see --include-own)."
+        return (
+            "No indexed slide passes all of the filters."
+            if self.where
+            else "The archive has no indexed slide."
+        )

@@ -12,6 +12,7 @@ from wsidask.cluster.reading import Reading, Resolution
 from wsidask.cluster.surveying import Survey
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
+from wsidask.progress import counted
 from wsidask.recipe import check_mpp, choose_recipe
 from wsidask.slides import discover
 from wsidask.storage import Location, StorageOptions
@@ -34,7 +35,8 @@ class Surveyed(Rows[Row]):
         tiles, nbytes = (sum(row[column] or 0 for row in self) for column in ("tiles", "bytes"))
         size = f"{nbytes / 1e9:,.1f} GB" if nbytes > 1e9 else f"{nbytes / 1e6:,.1f} MB"
         return (
-            f"{len(self):,} slides: {states}. A full run would encode about {tiles:,} tiles and read {size}."
+            f"{counted(len(self), 'slide')}: {states}. "
+            f"A full run would encode about {tiles:,} tiles and read {size}."
         )
 
 

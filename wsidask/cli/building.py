@@ -1,5 +1,7 @@
 """Commands that take slides in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import typer
@@ -12,6 +14,15 @@ from wsidask.progress import log
 
 app = typer.Typer()
 SOME_FAILED = 3
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        log.info("interrupted; committed work is kept, so run the same command again to go on")
+        raise
 
 
 @app.command("import", help="Index the HDF5 feature files of CLAM or TRIDENT, with no pixel read.")
@@ -52,30 +63,33 @@ def index(
     store_option: options.StoreOption = None,
 ) -> None:
     options.one_cluster(workers, scheduler)
-    with (wsidask.import_features if context.info_name == "import" else wsidask.index)(
-        sources,
-        store,
-        metadata=metadata,
-        key_column=key_column,
-        patient_column=patient_column,
-        columns=options.column_names(columns),
-        mpp=mpp,
-        mask=mask,
-        tile_px=tile_px,
-        tile_mpp=tile_mpp,
-        encoder=encoder,
-        hasher=hasher,
-        bits=bits,
-        preset=preset,
-        label_column=label_column,
-        annotations=annotations,
-        keep_features=keep_features,
-        restore=restore,
-        workers=workers,
-        scheduler=scheduler,
-        storage_options=options.fsspec_options(storage_option),
-        store_options=options.fsspec_options(store_option),
-    ) as archive:
+    with (
+        _resumable(),
+        (wsidask.import_features if context.info_name == "import" else wsidask.index)(
+            sources,
+            store,
+            metadata=metadata,
+            key_column=key_column,
+            patient_column=patient_column,
+            columns=options.column_names(columns),
+            mpp=mpp,
+            mask=mask,
+            tile_px=tile_px,
+            tile_mpp=tile_mpp,
+            encoder=encoder,
+            hasher=hasher,
+            bits=bits,
+            preset=preset,
+            label_column=label_column,
+            annotations=annotations,
+            keep_features=keep_features,
+            restore=restore,
+            workers=workers,
+            scheduler=scheduler,
+            storage_options=options.fsspec_options(storage_option),
+            store_options=options.fsspec_options(store_option),
+        ) as archive,
+    ):
         if archive.last_run and archive.last_run.failed:
             raise typer.Exit(SOME_FAILED)
 

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from wsidask.cli import options
-from wsidask.cli.mapping import check_output
+from wsidask.cli.mapping import writable
 from wsidask.cli.output import print_rows
 from wsidask.progress import log
 
@@ -55,7 +55,7 @@ def evaluate(
     store_option: options.StoreOption = None,
 ) -> None:
     """Measure how well search finds the same class on a labelled archive, leaving the patient out."""
-    check_output("--plot", plot)
+    plot = plot and writable("--plot", plot)
     from wsidask import evaluation
     from wsidask.tables import parse_where
 

@@ -51,8 +51,8 @@ def map_slide(
     if sum(form is not None for form in (box, annotation, image)) != 1 or (image and query_slide):
         raise BadParameter("give one query: --box or --annotation, with or without --query-slide, or --image")
     corners = options.parse_box(box)
-    check_output("--output", output)
-    check_output("--array", array := array or output.with_suffix(".npy"), (".npy", ".csv"))
+    output = writable("--output", output)
+    array = writable("--array", array or output.with_suffix(".npy"), (".npy", ".csv"))
     if output.resolve() in [Path(name).resolve() for name in (slide, image, query_slide) if name]:
         raise BadParameter("--output would overwrite an input; name another file")
     import numpy as np
@@ -95,9 +95,11 @@ def map_slide(
     log.info("wrote %s and %s: %d rows of %d cells, each %g px", output, array, rows, columns, found.cell_px)
 
 
-def check_output(option: str, path: Path | None, suffixes: Sequence[str] = PICTURES) -> None:
+def writable(option: str, path: Path, suffixes: Sequence[str] = PICTURES) -> Path:
     """Refuse a file that could not be written, before the work is done."""
-    if path and path.suffix.lower() not in suffixes:
+    path = path.expanduser()
+    if path.suffix.lower() not in suffixes:
         raise BadParameter(f"{option} takes a file that ends in {' or '.join(suffixes)}, not {path.name!r}")
-    if path and not path.parent.is_dir():
+    if not path.parent.is_dir():
         raise BadParameter(f"{option}: the folder {str(path.parent)!r} does not exist")
+    return path

@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 
 from wsidask.cli import options
 from wsidask.cli.output import print_rows
-from wsidask.progress import log
+from wsidask.progress import counted, log
 
 if TYPE_CHECKING:
     from wsidask.archive.hits import Batch, Hits
@@ -112,8 +112,8 @@ def tell(hits: "Hits", label_column: str | None = None) -> None:
     """Say how the hits were found, and tally their diagnoses."""
     name, (rows, columns) = hits.query.name and f"{hits.query.name}: ", hits.query.matrix.shape
     log.info(
-        "%s%d hits for a query of %d x %d tiles (route: %s, proposals: %s)",
-        *(name, len(hits), columns, rows, hits.route, f"{hits.proposals:,}"),
+        "%s%s for a query of %d x %d tiles (route: %s, proposals: %s)",
+        *(name, counted(len(hits), "hit"), columns, rows, hits.route, f"{hits.proposals:,}"),
     )
     for note in hits.notes:
         log.info("%s", note)

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 import wsidask
 from wsidask.cli import options
 from wsidask.cli.output import print_rows, printable
-from wsidask.progress import log, some
+from wsidask.progress import counted, log, some
 
 app = typer.Typer()
 
@@ -61,7 +61,7 @@ def metadata(
     changed = options.open_archive(store, storage_option, store_option).metadata(
         table, key_column=key_column, patient_column=patient_column, columns=options.column_names(columns)
     )
-    log.info("amended the metadata of %s slides", f"{len(changed):,}")
+    log.info("amended the metadata of %s", counted(len(changed), "slide"))
 
 
 @app.command()
@@ -95,7 +95,7 @@ def compact(
     options.one_cluster(workers, scheduler)
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         collected = archive.compact(now=now, grace_hours=grace_hours, workers=workers)
-        log.info("%d segments; %s", archive.status()["segments"], collected)
+        log.info("%s; %s", counted(archive.status()["segments"], "segment"), collected)
 
 
 @app.command()
@@ -108,7 +108,9 @@ def verify(
     shared, own = options.fsspec_options(storage_option), options.fsspec_options(store_option)
     if faults := wsidask.verify(store, storage_options=shared, store_options=own):
         print("\n".join(map(printable, faults)))
-        raise wsidask.WsidaskError(f"the store is damaged in {len(faults)} places; restore them from a copy")
+        raise wsidask.WsidaskError(
+            f"the store is damaged; restore the {counted(len(faults), 'listed object')} from a copy"
+        )
     log.info("the store is sound")
 
 
@@ -126,4 +128,4 @@ def refit(
     options.one_cluster(workers, scheduler)
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         archive.refit(workers=workers, label_column=label_column, annotations=annotations)
-        log.info("fitted on %s slides", f"{archive.status()['fitted_on']:,}")
+        log.info("fitted on %s", counted(archive.status()["fitted_on"], "slide"))

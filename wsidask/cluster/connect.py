@@ -23,8 +23,9 @@ def connect(scheduler: str) -> Client:
     """A client of a running scheduler. TLS settings come from Dask's configuration."""
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        cause = str(error)
+    except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+        # Dask takes the first bytes of any other server's answer for the size of a message.
+        cause = "another kind of server answers there" if isinstance(error, MemoryError) else str(error)
         if scheduler.startswith("tls://") and not dask.config.get("distributed.comm.tls.client.cert"):
             cause = "it needs a certificate; set distributed.comm.tls in Dask's configuration"
         raise ClusterError(redact(f"cannot reach a scheduler at {scheduler}: {cause}")) from None

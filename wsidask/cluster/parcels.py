@@ -13,7 +13,7 @@ from typing import Any
 
 from distributed import get_worker
 
-from wsidask.errors import ClusterError, WsidaskError
+from wsidask.errors import ClusterError, FatalStorageError, WsidaskError
 from wsidask.storage import redact
 from wsidask.version import __version__
 
@@ -37,13 +37,15 @@ class _Delivery:
 
 def deliver(parcel: Parcel, *arguments: Any) -> bytes:
     """On a worker: do the work. An error is returned, not raised."""
+    worker = (arguments[0] if arguments else get_worker()).address
     try:
         if parcel.version != __version__:
-            worker = (arguments[0] if arguments else get_worker()).address
             raise ClusterError(
                 f"the worker {worker} has wsidask {__version__} but the client has {parcel.version}"
             )
         result = pickle.loads(parcel.content)(*arguments)
+    except FatalStorageError as error:
+        result = FatalStorageError(f"{error} (on the worker {worker}; `wsidask doctor` checks every host)")
     except WsidaskError as error:
         result = error
     except Exception as error:

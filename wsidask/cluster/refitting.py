@@ -12,7 +12,7 @@ from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
 from wsidask.errors import SlideError
 from wsidask.labels import Labels
-from wsidask.progress import log
+from wsidask.progress import counted, log
 from wsidask.slides import stat
 from wsidask.storage import StorageOptions
 from wsidask.store.catalogue import Entry
@@ -46,11 +46,12 @@ class Fitter:
 
     def _fit(self, model: Model, jobs: Sequence[Job], least: int) -> Model:
         writer, replaced = self.writer, self.writer.manifest.fit
-        log.info("fitting the hash on a sample of %s slides", f"{len(jobs):,}")
+        if replaced is None:
+            writer.initialise()  # A store that cannot be written should say so before the long wait.
+            log.info("fitting the hash on a sample of %s", counted(len(jobs), "slide"))
         fitted, seen = fit(self.tasks, writer.objects, model, jobs, self.labels, fresh=replaced is None)
         if seen < least:
             return model
-        writer.initialise()
         writer.refresh()
         new = write_model(writer.objects, writer.manifest.version, fitted, seen)
         encoding = self._encoding(fitted, new)

@@ -29,7 +29,7 @@ class SlideFile:
 
     @classmethod
     def at(cls, address: str, size: int, version: object) -> "SlideFile":
-        url = address if address.startswith("/") else public_url(address)
+        url = address if address.startswith("/") and address.isascii() else public_url(address)
         return cls(url, address, size, f"{size}-{version}")
 
     @classmethod

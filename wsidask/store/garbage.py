@@ -23,10 +23,10 @@ class Collected:
 
     def __str__(self) -> str:
         if self.due is None:
-            return f"deleted {self.deleted:,} unused groups; nothing removed or replaced is left in the store"
+            return "nothing removed or replaced is left in the store"
         return (
-            f"deleted {self.deleted:,} unused groups; {self.waiting:,} more, with any removed slides' data, "
-            f"stay for readers: to purge them, compact after {self.due:%Y-%m-%d %H:%M:%S} UTC or with --now"
+            "replaced data, that of any removed slides included, stays for current readers: "
+            f"to purge it, compact after {self.due:%Y-%m-%d %H:%M:%S} UTC or with --now"
         )
 
 

@@ -93,7 +93,12 @@ def require(objects: Objects) -> None:
 
 def initialise(objects: Objects) -> None:
     """Lay out an empty store. Racing or interrupted calls do no harm."""
-    objects.create("zarr.json", ROOT)
+    try:
+        objects.create("zarr.json", ROOT)
+    except NotFoundError:
+        raise NotFoundError(
+            f"cannot create {objects.url}: the bucket or folder above it is missing"
+        ) from None
     if objects.create("zarr.json", ROOT + b"\n"):
         objects.write("zarr.json", ROOT)
         raise StoreError(
