@@ -64,9 +64,10 @@ def test_a_damaged_cached_copy_is_fetched_again(s3, tmp_path, monkeypatch):
     expected = wsidask.index_codes(random_slides(range(5)), url, **keywords).search(QUERY).to_dicts()
     gc.collect()
     flip(max((path for path in tmp_path.rglob("c.*")), key=lambda path: path.stat().st_size))
+    archive = wsidask.open(url, **keywords)
     with pytest.raises(StoreError, match="altered"):
-        wsidask.open(url, **keywords).load()
-    assert wsidask.open(url, **keywords).search(QUERY).to_dicts() == expected
+        archive.load()
+    assert archive.search(QUERY).to_dicts() == expected
 
 
 def test_a_store_that_lost_its_manifests_is_not_taken_for_empty(tmp_path):

@@ -57,6 +57,7 @@ class Bundle:
         self._objects, self._path = objects, ref.path
         self._layouts = read_node(objects, ref, _Contents).arrays
         self.names = list(self._layouts)
+        self.spoiled = False
 
     def read(self, name: str) -> NDArray[Any]:
         """One array in memory, verified."""
@@ -98,6 +99,7 @@ class Bundle:
         return f"{self._path}/{name}/{self._layouts[name].chunk}"
 
     def _damaged(self, name: str, fault: str) -> Exception:
+        self.spoiled = True
         cache.evict(self._objects, lambda path: path == self._path)  # The fault may be the copy's.
         return damaged(self._objects, self._key(name), fault)
 

@@ -45,6 +45,11 @@ class Segment:
     def shard(self) -> Shard:
         return Shard(self._mapped.arrays, self._mapped.check)
 
+    @property
+    def spoiled(self) -> bool:
+        """Whether it has shown damage. Opening it again sees a repair, or a fresh copy."""
+        return self._bundle.spoiled
+
     def load(self) -> None:
         """Bring all of it into memory, verified."""
         self._mapped.check_all()

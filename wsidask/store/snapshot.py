@@ -96,6 +96,7 @@ class Snapshot:
     def search(
         self, segments: Collection[SegmentRef], request: Request, eligible: NDArray[np.bool_], threads: int
     ) -> Found:
+        eligible = np.append(eligible, False)  # What -1 finds, even if no slide is left.
         parts = [
             Part(segment.shard, np.where(eligible[slides], slides, np.int32(-1)))
             for segment, slides in self.open(segments)
@@ -105,7 +106,7 @@ class Snapshot:
     def open(self, refs: Collection[SegmentRef]) -> list[tuple[Segment, NDArray[np.int32]]]:
         """Each segment, with the numbers of its slides: -1 for one that the catalogue has dropped."""
         held = self._held
-        if missing := [ref for ref in refs if ref not in held]:
+        if missing := [ref for ref in refs if ref not in held or held[ref][0].spoiled]:
             with ThreadPoolExecutor(1 if self.objects.folder else 16) as pool:
                 held.update(zip(missing, pool.map(self._open, missing), strict=True))
         return [held[ref] for ref in refs]
@@ -119,8 +120,9 @@ class Snapshot:
         self._held = {ref: held[ref] for ref in refs if ref in held}
 
     def _open(self, ref: SegmentRef) -> tuple[Segment, NDArray[np.int32]]:
-        segment = _OPEN.get((self.objects.url, ref)) or Segment(self.objects, ref)
-        _OPEN[self.objects.url, ref] = segment
+        segment = _OPEN.get((self.objects.url, ref))
+        if segment is None or segment.spoiled:
+            segment = _OPEN[self.objects.url, ref] = Segment(self.objects, ref)
         numbers = self._number_by_key
         return segment, np.array([numbers.get(key, -1) for key in segment.keys.tolist()], np.int32)
 
