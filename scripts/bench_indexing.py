@@ -5,7 +5,6 @@
 The slides are mosaics of real fields (mosaic.py). An archive is many links to one, read from the page cache.
 """
 
-import argparse
 import multiprocessing
 import os
 import resource
@@ -24,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import wsidask
 from scripts import mosaic
-from scripts.bench_reading import SLIDES, TYPICAL, minio, serve_proxy
+from scripts.bench_reading import SLIDES, TYPICAL, minio, run_parts, serve_proxy
 from wsidask.recipe import Recipe
 from wsidask.slides import Tiling, open_slide
 
@@ -118,8 +117,11 @@ def bucket(folder, data, count=12):
             fs.put_file(str(path), f"slides/{number}.svs")
         pipe, far_end = context.Pipe()
         context.Process(target=serve_proxy, args=(endpoint, far_end), daemon=True).start()
+        cores = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, {min(cores)})  # Or a remote run's second lane would gain a core.
         local = index(copies(path, count))
         remote = index("s3://slides", "--storage-option", f"endpoint_url={pipe.recv()['endpoint_url']}")
+        os.sched_setaffinity(0, cores)
         pipe.send(True)
         requests, size = pipe.recv()
     print(f"local disk: {local}")
@@ -128,12 +130,4 @@ def bucket(folder, data, count=12):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (headline, formats, encoders, bucket)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(parts)}; all by default")
-    arguments = parser.parse_args()
-    for name in arguments.parts or parts:
-        parts[name](arguments.folder, os.environ["WSIDASK_TEST_DATA"])
+    run_parts(__doc__, headline, formats, encoders, bucket)

@@ -257,10 +257,10 @@ def storage(folder, data):
             print(f"| {input_px} | {encoder_ms} | {tiles} | {traffic} | {times} |", flush=True)
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (readers, small, listing, memory, storage)}
+def run_parts(description, *known):
+    parts = {part.__name__: part for part in known}
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", metavar="part", help=f"any of {', '.join(parts)}; all by default")
@@ -268,3 +268,7 @@ if __name__ == "__main__":
     for name in arguments.parts or parts:
         parts[name](arguments.folder, os.environ["WSIDASK_TEST_DATA"])
         print()
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, readers, small, listing, memory, storage)

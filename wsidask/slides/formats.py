@@ -45,7 +45,7 @@ def image_slide(rgb: NDArray[np.uint8]) -> Slide:
     if rgb.ndim != 3 or rgb.shape[2] not in (3, 4) or rgb.dtype != np.uint8 or not rgb.size:
         raise InputError(f"an image must be height x width x 3 of uint8, not {rgb.shape} of {rgb.dtype}")
     level = MemoryLevel(rgb.shape[1], rgb.shape[0], lambda: to_rgb(np.ascontiguousarray(rgb)))
-    return Slide("array", [level], None, rgb.nbytes)
+    return Slide("array", [level], None, size_bytes=rgb.nbytes)
 
 
 def _open(file: SlideFile, options: StorageOptions | None, resources: ExitStack) -> Slide:

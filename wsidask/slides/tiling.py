@@ -20,6 +20,8 @@ MAX_ENLARGEMENT = 2.5
 MAX_CELLS = 1 << 24
 BATCH_BYTES = 4 << 20
 CROPS_PER_CLUSTER = 8
+MAX_CLUSTERS = 24
+"""Each costs a request."""
 
 _CELLS_PER_READ = 1 << 15
 
@@ -93,7 +95,9 @@ class Tiling:
         crops = [np.empty((0, self._input_px, self._input_px, 3), np.uint8)]
         if n > 0 and len(cells):
             random = np.random.default_rng(seed)
-            centres = random.choice(cells, min(len(cells), -(-n // CROPS_PER_CLUSTER)), replace=False)
+            centres = random.choice(
+                cells, min(len(cells), -(-n // CROPS_PER_CLUSTER), MAX_CLUSTERS), replace=False
+            )
             places = np.array(np.divmod(np.resize(centres, 8 * n), self.shape[1]))
             rows, columns = places + random.uniform(-0.5, 0.5, places.shape)
             corners = np.c_[self._corners(rows, 1), self._corners(columns, 0)]
