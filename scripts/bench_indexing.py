@@ -124,6 +124,7 @@ def bucket(folder, data, count=12):
         os.sched_setaffinity(0, cores)
         pipe.send(True)
         requests, size = pipe.recv()
+        pipe.send(False)
     print(f"local disk: {local}")
     print(f"S3 with 30 ms added: {remote}; {local.wall_s / remote.wall_s:.0%} of local throughput")
     print(f"a slide, fitting included: {requests / count:.0f} requests, {size / count / 1e6:.0f} MB")
