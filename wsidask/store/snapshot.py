@@ -87,7 +87,7 @@ class Snapshot:
 
     def matrix(self, entry: Entry) -> CodeMatrix:
         if not entry.key:
-            raise InputError(f"{entry.slide_id} has no codes: {entry.reason}")
+            raise InputError(f"{entry.slide_id} has no codes ({entry.state}): {entry.reason}")
         for segment, _ in self.open(self.manifest.segments):
             for slot in np.flatnonzero(segment.keys == entry.key).tolist():
                 return segment.shard.matrix(slot)
