@@ -63,7 +63,7 @@ class Drawn:
             return 0.0
         if (label, side) not in self._chances:
             tissue = window_counts(self.tissue, side)
-            windows = 2 * tissue >= min(side * side, tissue.max())
+            windows = 2 * tissue >= min(side * side, int(tissue.max()))
             holds = window_counts(self._lesion if label == UNANNOTATED else self.touched[label], side) > 0
             self._chances[label, side] = float(np.mean(holds[windows] != (label == UNANNOTATED)))
         return self._chances[label, side]

@@ -45,7 +45,7 @@ def shard_tiles(archive_tiles: int) -> int:
 def even_runs(tiles: Sequence[int], limit: int) -> list[NDArray[np.int64]]:
     """Split slides into the fewest runs of about equal tiles, none much over the limit."""
     sizes = np.array(tiles, np.int64)
-    runs = (np.cumsum(sizes) - sizes / 2) * math.ceil(sizes.sum() / limit) // max(sizes.sum(), 1)
+    runs = (np.cumsum(sizes) - sizes / 2) * math.ceil(sizes.sum() / limit) // max(sum(tiles), 1)
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(runs)) + 1) if len(sizes) else []
 
 
