@@ -5,6 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import tenacity
@@ -80,6 +81,13 @@ def public_url(location: Location) -> str:
     if is_http(address):
         address = address.partition("?")[0].partition("#")[0]
     return re.sub(r"(?<=://)(?:[^/:]*:(?!\d*/)[^@]*)?[^/]*@", "", redact(address), count=1)
+
+
+def cache_folder() -> Path:
+    """Where this machine keeps what it can fetch or work out again."""
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("WSIDASK_CACHE") or user_cache_dir("wsidask"))
 
 
 def locate(location: Location, options: StorageOptions | None = None) -> tuple["AbstractFileSystem", str]:

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from importlib.util import find_spec
-from pathlib import Path
 
 import xxhash
 
 from wsidask.errors import FatalStorageError, NotFoundError, StorageError
 from wsidask.slides.files import SlideFile
 from wsidask.slides.ranges import Source
-from wsidask.storage import StorageOptions
+from wsidask.storage import StorageOptions, cache_folder
 
 
 def group_series(files: Sequence[SlideFile], options: StorageOptions | None) -> list[list[SlideFile]]:
@@ -57,9 +56,8 @@ def _hashed(text: str) -> bytes:
 
 
 def _cache() -> sqlite3.Connection:
-    from platformdirs import user_cache_dir
 
-    folder = Path(os.environ.get("WSIDASK_CACHE") or user_cache_dir("wsidask"))
+    folder = cache_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     cache = sqlite3.connect(folder / "dicom-series.sqlite")
     cache.execute("CREATE TABLE IF NOT EXISTS series (file BLOB PRIMARY KEY, series BLOB) WITHOUT ROWID")

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from wsidask.errors import SlideSetupError
 from wsidask.matrix import Window
 from wsidask.recipe import Recipe
+from wsidask.region import grid_shape
 from wsidask.slides.mask import tissue_cells
 from wsidask.slides.pixels import Pixels, resample
 from wsidask.slides.slide import Slide
@@ -48,7 +49,7 @@ class Tiling:
             )
         self._slide, self._recipe, self._input_px = slide, recipe, input_px
         self._cell_px = recipe.cell_px(mpp)
-        rows, columns = (int(side / self._cell_px + 1e-6) for side in (slide.height_px, slide.width_px))
+        rows, columns = grid_shape(slide.width_px, slide.height_px, self._cell_px)
         if rows * columns > MAX_CELLS:
             raise SlideSetupError(f"at {mpp:.3g} µm/px the slide has over {MAX_CELLS:,} tiles; check --mpp")
         self.shape = rows, columns

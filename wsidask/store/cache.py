@@ -1,13 +1,12 @@
 """Local copies of a remote store's segments, so that they can be memory-mapped."""
 
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
+from wsidask.storage import cache_folder
 from wsidask.store.objects import Objects
 
 
@@ -30,5 +29,4 @@ def evict(objects: Objects, unwanted: Callable[[str], bool]) -> None:
 
 
 def _folder(objects: Objects) -> Path:
-    root = os.environ.get("WSIDASK_CACHE") or platformdirs.user_cache_dir("wsidask")
-    return Path(root, "stores", xxhash.xxh3_64_hexdigest(objects.url.encode()))
+    return cache_folder() / "stores" / xxhash.xxh3_64_hexdigest(objects.url.encode())

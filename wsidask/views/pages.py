@@ -8,6 +8,7 @@ import jinja2
 
 from wsidask.errors import InputError
 from wsidask.labels import label_column
+from wsidask.progress import counted
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
 
@@ -24,7 +25,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals["version"] = __version__
 _TEMPLATES.filters["thousands"] = "{:,}".format
-_TEMPLATES.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}"
+_TEMPLATES.filters["counted"] = counted
 
 
 def render(template: str, **values: object) -> str:
