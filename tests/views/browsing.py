@@ -23,15 +23,27 @@ def chromium():
 
 
 def settle(page):
-    """Wait for the slide's tiles, and for any zoom to end."""
-    page.locator(".leaflet-tile-loaded").first.wait_for()
-    page.locator(".leaflet-zoom-anim, .leaflet-tile:not(.leaflet-tile-loaded)").first.wait_for(
-        state="detached"
+    """Wait until the slide's tiles are there and have stood still for three frames.
+
+    Leaflet starts a zoom a frame late and ends it by a timer, so on a busy machine the tiles glide on.
+    """
+    page.evaluate(
+        """async () => {
+            const busy = () => document.getAnimations().some((a) => a.transitionProperty === "transform")
+                || document.querySelector(".leaflet-zoom-anim, .leaflet-pan-anim")
+                || document.querySelector(".leaflet-tile:not(.leaflet-tile-loaded)")
+                || !document.querySelector(".leaflet-tile-loaded");
+            for (let still = 0, end = Date.now() + 60000; still < 3; still = busy() ? 0 : still + 1) {
+                if (Date.now() > end) throw new Error("the slide did not come to rest");
+                await new Promise(requestAnimationFrame);
+            }
+        }"""
     )
 
 
 def on_screen(page, x, y):
     """Where a level-0 pixel of the open slide is, going by a tile that is on the screen."""
+    settle(page)
     return page.evaluate(
         """([x, y]) => {
             const tile = [...document.querySelectorAll(".leaflet-tile-container")]

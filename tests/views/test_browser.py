@@ -32,12 +32,13 @@ def test_open_zoom_draw_search_and_click_a_hit(page, viewer, hits):
     assert viewer.token not in page.url
     page.reload()
     settle(page)
+    fitted = page.locator("#power").text_content()
     page.click(".leaflet-control-zoom-in")
     expect(page.locator("#power")).to_have_text("12×")  # noqa: RUF001
     expect(page.locator(".leaflet-tile-loaded[src*='512%2C512&']").first).to_be_visible()
     page.click("#slides [aria-current=true]")
+    expect(page.locator("#power")).to_have_text(fitted)
     expect(page.locator("#overview")).to_be_hidden()
-    settle(page)
 
     drag_box(page, 260, 10, 500, 500)
     with page.expect_request("**/api/search?") as sent:
