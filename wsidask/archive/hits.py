@@ -21,6 +21,8 @@ from wsidask.store.catalogue import Entry
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from wsidask.archive.searching import Search
+
 COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance")
 
 
@@ -62,8 +64,10 @@ class Hit(Row):
 class Hits(Rows[Hit]):
     """The hits, best first, and how they were found."""
 
-    def __init__(self, source: Version, query: Query, found: Found, route: str, notes: Sequence[str]) -> None:
-        self.source, self.query = source, query
+    def __init__(
+        self, source: Version, query: Query, options: "Search", found: Found, route: str, notes: Sequence[str]
+    ) -> None:
+        self.source, self.query, self.options = source, query, options
         self.route = route
         """Which of index, scan, c1 and c2 ran."""
         self.proposals = found.proposals

@@ -77,7 +77,8 @@ class Search:
             )
         elif not len(found.hits):
             notes.append("No window has half as many tissue tiles as the query. Mark a smaller region.")
-        return Hits(source, query, found, "whole" if request.whole else request.route, [*query.notes, *notes])
+        route = "whole" if request.whole else request.route
+        return Hits(source, query, self, found, route, [*query.notes, *notes])
 
     def _eligible(self, source: Version, query: Query) -> tuple[NDArray[np.bool_], list[str]]:
         snapshot, notes = source.snapshot, []
