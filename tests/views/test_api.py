@@ -53,6 +53,12 @@ def test_searches_agree_with_the_library(ask, archive, hits, folder):
     for encode in imagecodecs.png_encode, imagecodecs.bmp_encode:
         answer = ask("/api/search/image", encode(rgb), mpp=1, k=5).json
         assert places(answer["hits"]) == places(archive.search(rgb, mpp=1, k=5))
+    assert answer["query"]["width_um"] == pytest.approx(768)
+    assert imagecodecs.jpeg8_decode(ask("/api/snapshot", search=answer["search"]).content).shape == (
+        341,
+        512,
+        3,
+    )
     page = Page(ask("/api/report", search=answer["search"]).content.decode())
     assert page.find("span", **{"class": "scale"})[0]["style"] == f"width:{100 * 200 / 768:.2f}%"
 
@@ -79,11 +85,12 @@ def test_pictures_and_the_map(ask, archive, hits, folder):
     for px in 30, 200, 300, 2048:
         assert np.abs(picture(px=px).astype(int) - LABEL_RGB).sum(axis=2).min() > 100
     search = ask("/api/search", QUERY).json["search"]
+    assert ask("/api/snapshot", search=search).status == 404
     rgba = imagecodecs.png_decode(ask("/api/map", search=search, slide="half.tiff").content)
     distances = distance_map(hits.query.matrix, archive.codes("half.tiff"))
     assert np.array_equal(rgba[..., 3] == 0, np.isnan(distances))
     own = imagecodecs.png_decode(ask("/api/map", search=search, slide="a.tiff").content)
-    assert (own[:2, 1:3] == (253, 231, 37, 255)).all()
+    assert (own[:2, 1:3] == (252, 255, 164, 255)).all()
 
 
 def test_nothing_but_the_archives_slides_is_served(ask, folder):
@@ -135,7 +142,7 @@ def test_the_cookie_serves_only_the_viewers_own_page(ask, viewer):
     assert ask(f"{base}/api/slides", headers={}).status == 401
     assert ask("/api/slides", headers=cookie).status == 401
     for foreign in {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"}:
-        assert ask(f"{base}/api/search", QUERY, cookie | foreign).status == 401
+        assert ask(f"{base}/api/search", b"", cookie | foreign).status == 401
 
 
 def test_oversized_bodies_are_refused_before_they_are_sent(ask, viewer):

@@ -10,13 +10,15 @@ from tests.views.browsing import drag_box, on_screen, settle
 from tests.views.samples import MARKUP, MARKUP_SLIDE
 
 expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=60_000)
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture
 def page(browser, viewer):
     """The viewer on a.tiff. It must raise no error or alert, and ask nothing of any other server."""
     with browser.new_context(viewport={"width": 1400, "height": 800}) as context:
+        context.set_default_timeout(PATIENCE_MS)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
@@ -30,8 +32,6 @@ def page(browser, viewer):
 
 def test_open_zoom_draw_search_and_click_a_hit(page, viewer, hits):
     assert viewer.token not in page.url
-    page.reload()
-    settle(page)
     fitted = page.locator("#power").text_content()
     page.click(".leaflet-control-zoom-in")
     expect(page.locator("#power")).to_have_text("12×")  # noqa: RUF001
@@ -73,7 +73,8 @@ def test_polygon_snapshot_and_filters(page, folder, tmp_path):
         page.mouse.move(*on_screen(page, *corner))
         page.mouse.click(*on_screen(page, *corner))
         expect(page.locator(".leaflet-editing-icon")).to_have_count(count)
-        page.evaluate("new Promise((done) => setTimeout(done, 60))")  # Leaflet.draw ignores clicks for 50 ms.
+        # Leaflet.draw ignores clicks until its timer of 50 ms has run, and a page's timers run in order.
+        page.evaluate("new Promise((done) => setTimeout(done, 60))")
     with page.expect_request("**/api/search?") as sent:
         page.locator(".leaflet-editing-icon").first.click()
     assert sent.value.post_data_json["polygon"] == [pytest.approx(corner, abs=4) for corner in ring]
@@ -84,6 +85,7 @@ def test_polygon_snapshot_and_filters(page, folder, tmp_path):
     page.click("dialog button[value='1']")
     expect(page.locator("#query")).to_contain_text("Your snapshot")
     expect(page.locator("#hits .name").first).to_have_text("d.tiff")
+    expect(page.locator("#query .scale")).to_have_text("200 µm")
 
     page.fill("#find", "age>=70")
     page.press("#find", "Enter")
@@ -91,9 +93,72 @@ def test_polygon_snapshot_and_filters(page, folder, tmp_path):
     page.check("#narrow")
     expect(page.locator("#hits .name").first).to_have_text(MARKUP_SLIDE)
     page.click("#filters button")
+    expect(page.locator("#hits .name").first).to_have_text("d.tiff")
     page.fill("#find", "broken")
-    page.click("#slides > button:has-text('broken')")
+    expect(page.locator("#count")).to_have_text("1 of 9")  # A row that is replaced under a click loses it.
+    page.click("#slides > button")
     expect(page.locator("#blank")).to_contain_text("could not be indexed")
+
+    page.reload()
+    expect(page.locator("#query img")).to_have_js_property("naturalWidth", 512)
+    page.select_option("#k", "10")
+    expect(page.locator("#status")).to_contain_text("choose it again")
+
+
+def test_back_and_reload_keep_the_search_and_the_place(page, archive):
+    hits = archive.search(slide="a.tiff", box=(300, 300, 40, 40), k=10)
+    names, shown = [hit.slide_id for hit in hits], page.locator("#hits .name")
+    page.select_option("#k", "10")
+    drag_box(page, 300, 300, 40, 40)
+    page.mouse.up()
+    expect(shown).to_have_text(names)
+    tile = on_screen(page, 256, 256) + on_screen(page, 512, 512)
+    edges = "(path) => ['left', 'top', 'right', 'bottom'].map((edge) => path.getBoundingClientRect()[edge])"
+    assert page.locator(".searched").evaluate(edges) == pytest.approx(tile, abs=3)
+
+    page.locator("#hits .tile").nth(1).dblclick()
+    expect(page.locator("#title")).to_have_text(names[1])
+    power = page.locator("#power").text_content()
+    page.click(".leaflet-control-zoom-out")
+    expect(page.locator("#power")).not_to_have_text(power)
+    place = on_screen(page, 0, 0)
+    page.reload()
+    expect(shown).to_have_text(names)
+    expect(page.locator("#hits [aria-current=true] .rank")).to_have_text("2")
+    expect(page.locator("#k")).to_have_value("10")
+    assert on_screen(page, 0, 0) == pytest.approx(place, abs=3)
+
+    page.go_back()
+    expect(page.locator("#title")).to_have_text("a.tiff")
+    expect(shown).to_have_text(names)
+    page.go_back()
+    expect(shown).to_have_count(0)
+    expect(page.locator("#intro")).to_be_visible()
+    page.evaluate("(name) => (location.hash = name)", MARKUP_SLIDE)
+    expect(page.locator("#title")).to_have_text(MARKUP_SLIDE)
+
+
+def test_hasty_hands_and_a_narrow_window(page):
+    page.dblclick("#rectangle")
+    expect(page.locator("#rectangle")).to_have_attribute("aria-pressed", "true")
+    page.press("#find", "Escape")
+    expect(page.locator("#rectangle")).to_have_attribute("aria-pressed", "false")
+
+    page.click("#slides > [value='b.tiff']")
+    expect(page.locator("#title")).to_have_text("b.tiff")
+    fitted = on_screen(page, 0, 0) + on_screen(page, 1100, 800)
+    page.click("#slides > [value='a.tiff']")
+    expect(page.locator("#title")).to_have_text("a.tiff")
+    settle(page)
+    at_once = "(all) => all.forEach((one) => document.querySelector(one).click())"
+    page.evaluate(at_once, [".leaflet-control-zoom-in", "#slides > [value='b.tiff']"])
+    expect(page.locator("#title")).to_have_text("b.tiff")
+    assert on_screen(page, 0, 0) + on_screen(page, 1100, 800) == pytest.approx(fitted, abs=3)
+
+    page.set_viewport_size({"width": 700, "height": 700})
+    page.click("#whole")
+    expect(page.locator("#hits .tile").first).to_be_in_viewport()
+    assert page.locator("#map").bounding_box()["width"] > 500
 
 
 def test_a_removed_slide_leaves_the_open_page(page, archive):

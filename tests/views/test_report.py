@@ -8,11 +8,13 @@ import tifffile
 
 import wsidask
 from tests.support import random_matrix, random_slides, run_cli
-from tests.views.samples import FORMULA, MARKUP, MARKUP_SLIDE, Page, alike, assert_inert
+from tests.views.samples import FORMULA, MARKUP, MARKUP_SLIDE, SIGNED_URL, Page, alike, assert_inert
 from wsidask import Region, views
 from wsidask.errors import InputError, SlideError
+from wsidask.tables import parse_where
 from wsidask.views import pictures, report
 from wsidask.views.pictures import Box, Picture
+from wsidask.views.settings import in_words
 
 
 def page_of(hits, **options):
@@ -40,6 +42,43 @@ def test_users_text_stays_text(archive, render):
     page = Page(render(archive.search_many([region, Region(MARKUP_SLIDE)], k=30)))
     assert all(text in page.text for text in (MARKUP, MARKUP_SLIDE, FORMULA, "https://slides.invalid/a.svs"))
     assert_inert(page)
+
+
+def test_jupyter_is_told_to_set_no_text_as_a_formula(archive, hits):
+    for shown in archive, hits:
+        _, outermost = Page(shown._repr_html_()).tags[0]
+        assert {"mathjax_ignore", "tex2jax_ignore"} <= set(outermost["class"].split())
+
+
+def test_a_report_states_its_filter_and_options(archive, hits):
+    where = parse_where(["age>=45", f"diagnosis!={MARKUP}", f"link!={SIGNED_URL}"])
+    options = {"k": 4, "per_slide": 2, "per_patient": 1, "distance": "far", "include_own": True, "effort": 2}
+    page = page_of(archive.search(Region("a.tiff", 0, 0, 256, 256), where=where, **options))
+    assert f"age is at least 45; diagnosis is not {MARKUP}; link is not https://" in page.text
+    for fact in "4 in all, 2 a slide, 1 a patient", "own patientallowed", "distancefar", "effort2":
+        assert fact in page.text
+    assert_inert(page)
+    plain = page_of(hits).text
+    assert "own patientleft out" in plain
+    assert "only where" not in plain
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        ("breast", "breast"),
+        (None, "empty"),
+        (0, "0"),
+        ((40, 60), "at least 40 and at most 60"),
+        (slice(None, 0), "at most 0"),
+        ([40, 60], "40 or 60"),
+        (parse_where(["a>1", "a<3"])["a"], "above 1 and below 3"),
+        (parse_where(["a!=1..3"])["a"], "not (at least 1 and at most 3)"),
+        (parse_where(["a<1", "a=5", "a!=0"])["a"], "below 1 or 5, and not 0"),
+    ],
+)
+def test_conditions_in_words(condition, words):
+    assert in_words(condition) == words
 
 
 def test_an_archive_displays_as_a_summary(archive):
@@ -130,7 +169,7 @@ def test_the_command_reads_a_signed_query_and_keeps_the_signature_out(folder, s3
     import s3fs
 
     s3.fs.put_file(str(folder / "slides" / "b.tiff"), f"{s3.url}/query.tiff")
-    signed = s3fs.S3FileSystem(**s3.options).sign(f"{s3.url}/query.tiff")
+    signed = s3fs.S3FileSystem(**s3.options).sign(f"{s3.url}/query.tiff", expiration=86400)
     done = run_cli("search", folder / "archive.zarr", "--image", signed, "--report", tmp_path / "r.html")
     assert done.returncode == 0, done.stderr
     page = Page((tmp_path / "r.html").read_text("utf-8"))

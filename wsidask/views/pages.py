@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from wsidask.errors import InputError
-from wsidask.labels import label_column
+from wsidask.labels import label_column, spellings
 from wsidask.progress import counted
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
@@ -36,8 +36,8 @@ def archive_html(archive: "Archive") -> str:
     """A summary for a notebook. It reads no slide."""
     status = archive.status()
     column = label_column(status["columns"])
-    labels = (row[column] for row in archive.slides()) if column else ()
-    tally = Counter(str(label) for label in labels if label is not None)
+    labels = [str(row[column]) for row in archive.slides() if row[column] is not None] if column else []
+    tally = Counter(map(spellings(labels).__getitem__, labels))
     return render("archive.html", status=status, tally=dict(tally.most_common()))
 
 

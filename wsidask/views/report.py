@@ -19,6 +19,7 @@ from wsidask.storage import Location, public_url, redact
 from wsidask.store.catalogue import Entry
 from wsidask.views.pages import html_path, render, write_text
 from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, as_indexed, embedded, read_or_explain, whole
+from wsidask.views.settings import settings
 
 REPORT_PICTURES, REPORT_PX = 500, 512
 NOTEBOOK_PICTURES, NOTEBOOK_PX = 40, 320
@@ -44,6 +45,10 @@ class Section:
     query: Place
     places: list[Place]
     label_column: str | None
+
+    @property
+    def settings(self) -> dict[str, str | None]:
+        return settings(self.hits)
 
 
 def write_report(hits: Hits | Batch, path: Location, label_column: str | None = None) -> None:

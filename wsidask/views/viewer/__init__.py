@@ -39,8 +39,8 @@ def serve(
     with serving(archive, port=port, token=token, label_column=label_column) as viewer:
         # Printed, not logged: logs are kept and shipped. A token of the user's own outlives this run.
         link = f"{viewer.url}/?token=YOUR_TOKEN" if token else viewer.link
-        print(f"Open this link, and stop the viewer with Ctrl+C:\n  {link}", file=sys.stderr, flush=True)
         with suppress(KeyboardInterrupt):
+            print(f"Open this link, and stop the viewer with Ctrl+C:\n  {link}", file=sys.stderr, flush=True)
             while viewer.thread.is_alive():
                 time.sleep(1)
 

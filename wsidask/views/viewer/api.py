@@ -98,6 +98,13 @@ def result(live: Live, asked: OfSearch) -> Response:
     return _answer(live, asked.search, live.kept(asked.search))
 
 
+def snapshot(live: Live, asked: OfSearch) -> Response:
+    given = live.kept(asked.search).query.given
+    if not isinstance(given, np.ndarray):
+        raise NotFoundError("that search was not by a picture")
+    return Response(pictures.jpeg(given), media_type="image/jpeg")
+
+
 def report(live: Live, asked: OfSearch) -> Response:
     page = report_html(live.kept(asked.search), live.label_column)
     return _download(HTMLResponse(page), "report.html")
@@ -111,11 +118,11 @@ def annotations(live: Live, asked: OfSearchAndSlide) -> Response:
 
 
 def similarity(live: Live, asked: OfSearchAndSlide) -> Response:
-    """One pixel a tile, from yellow for an equal code to violet for one no nearer than chance."""
+    """One pixel a tile, from yellow for an equal code to black for one no nearer than chance."""
     query, slide_id = live.kept(asked.search).query, live.entry(asked.slide).slide_id
     distances = distance_map(query.matrix, live.archive.codes(slide_id))
     likeness = np.nan_to_num(1 - distances / (live.archive.recipe.bits / 2)).clip(0, 1)
-    rgb = cv2.applyColorMap((255 * likeness).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[..., ::-1]
+    rgb = cv2.applyColorMap((255 * likeness).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
     rgba = np.dstack([rgb, np.where(np.isnan(distances), 0, 255).astype(np.uint8)])
     return Response(bytes(imagecodecs.png_encode(rgba)), media_type="image/png")
 
@@ -126,6 +133,8 @@ def _answer(live: Live, name: str, hits: Hits) -> Response:
     if own := query.own:
         box = searched_box(cast(Region, query.given), pictures.whole(own), own.cell_px)
         about |= {"slide_id": own.slide_id, "box": box}
+    elif isinstance(query.given, np.ndarray) and query.mpp:
+        about["width_um"] = query.given.shape[1] * query.mpp
     return json_response(
         {
             "search": name,

@@ -30,6 +30,7 @@ _READS: dict[str, tuple[Callable[..., Response], type]] = {
     "/api/slide": (api.slide, api.OfSlide),
     "/api/picture": (api.picture, api.OfPicture),
     "/api/result": (api.result, api.OfSearch),
+    "/api/snapshot": (api.snapshot, api.OfSearch),
     "/api/map": (api.similarity, api.OfSearchAndSlide),
     "/api/report": (api.report, api.OfSearch),
     "/api/geojson": (api.annotations, api.OfSearchAndSlide),

@@ -64,7 +64,9 @@ class Guard:
             return _refuse(403, "the viewer answers only as 127.0.0.1 or localhost", path)
         given = headers.get("authorization", "").partition(" ")[2] or request.query_params.get("token", "")
         if not (_same(given, self._token) or self._session.admits(request)):
-            return _refuse(401, "a token is needed; open the link that wsidask serve printed", path)
+            return _refuse(
+                401, "the token is missing or wrong; open the last link that wsidask serve printed", path
+            )
         if "transfer-encoding" in headers:
             return _refuse(411, "send the body with a Content-Length", path)
         limit = self._body_bytes.get(path.removeprefix(self._session.path), MAX_BODY_BYTES)

@@ -16,10 +16,10 @@ export class Library {
       if (key !== "Enter" || !isTerm(target.value)) return;
       const term = target.value;
       target.value = "";
-      this.#filter([...this.where, term]);
+      this.#change([...this.where, term]);
     };
     $("choices").onchange = ({ target }) => {
-      this.#filter([...this.where, target.value]);
+      this.#change([...this.where, target.value]);
       target.value = "";
     };
     $("more").onclick = () => this.list($("slides").childElementCount);
@@ -58,19 +58,24 @@ export class Library {
   }
 
   mark(id) {
-    this.current = id;
     for (const row of $("slides").children) row.ariaCurrent = row.value === id;
+    if (id !== this.current) $("slides").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    this.current = id;
   }
 
-  #filter(terms) {
+  filter(terms) {
     this.where = [...new Set(terms)];
     const chips = this.where.map((term) => {
-      const onclick = () => this.#filter(this.where.filter((other) => other !== term));
+      const onclick = () => this.#change(this.where.filter((other) => other !== term));
       return element("button", { onclick, title: "Remove this filter" }, `${term} ×`);
     });
     $("filters").replaceChildren(...chips);
     $("narrowing").hidden = !chips.length;
     this.list();
+  }
+
+  #change(terms) {
+    this.filter(terms);
     this.onFilter();
   }
 

@@ -4,31 +4,48 @@ import { $, address, json, show, turns } from "./common.js";
 import { Library } from "./library.js";
 import * as results from "./results.js";
 import { Stage } from "./stage.js";
+import { amend, resume, state, step } from "./trail.js";
 
 const FOLLOW_MS = 1000;
-const wanted = decodeURIComponent(location.hash.slice(1));
-history.replaceState(null, "", document.baseURI + location.hash); // Takes the token out of the address bar.
 
-let archive, query, answer;
+let archive, answer;
+const snapshots = new Map(); // The browser's history cannot keep a file, so it keeps a key to this.
 const [openTurn, searchTurn] = [turns(), turns()];
-const searchRegion = (region) => search({ region: { slide: stage.slide.slide_id, ...region } });
-const stage = new Stage(searchRegion);
-const library = new Library(
-  (id) => {
-    results.select(null);
-    open(id);
-  },
-  () => $("narrow").checked && again(),
-);
-const again = () => query && search(query);
+const stage = new Stage(searchRegion, (slide, view) => slide === state.slide && amend({ view }));
+const library = new Library(visit, () => ($("narrow").checked ? again() : amend({ settings: settings() })));
 
-async function open(id, box) {
+function settings() {
+  const options = { k: +$("k").value, per_slide: +$("per-slide").value, include_own: $("own").checked };
+  return { options, where: library.where, narrow: $("narrow").checked };
+}
+
+/** Show what the browser's history says. */
+function restore() {
+  resume();
+  const { options, where, narrow } = state.settings ?? settings();
+  [$("k").value, $("per-slide").value, $("own").checked] = [options.k, options.per_slide, options.include_own];
+  $("narrow").checked = narrow;
+  if (String(where) !== String(library.where)) library.filter(where);
+  amend({ slide: state.slide || $("slides").querySelector("button:has(img)")?.value, settings: settings() });
+  if (state.slide) open();
+  if (!answer || answer.search !== state.search) search();
+}
+
+/** `tile` is the rank of the hit that leads there, or 0 for the query. */
+function visit(slide, box = null, tile = null) {
+  step({ slide, box, view: null, tile });
+  open();
+}
+
+async function open() {
   const newest = openTurn();
+  const { slide: id, box, view, tile } = state;
+  results.select(tile);
   try {
     const slide = await json(address("slide", { slide: id }));
+    await stage.rest();
     if (!newest()) return;
-    stage.open(slide, box);
-    history.replaceState(null, "", `#${encodeURIComponent(id)}`);
+    stage.open(slide, box, view);
   } catch (error) {
     if (newest()) stage.close(`Cannot open this slide: ${error.message}`);
   }
@@ -38,34 +55,43 @@ async function open(id, box) {
 function decorate() {
   const slide = stage.slide?.slide_id;
   library.mark(slide);
-  stage.mark(query?.region, answer?.hits ?? []);
+  stage.mark(state.query?.region, answer);
   stage.overlay($("similar").checked && answer?.search);
   $("similar").disabled = !answer;
   $("qupath").hidden = !answer?.hits.some((hit) => hit.slide_id === slide);
   $("qupath").href = address("geojson", { search: answer?.search, slide });
 }
 
-/** Search for a `region`, or for a `file` that is shown from `snapshot`. */
-async function search(asked) {
+function searchRegion(region) {
+  begin({ region: { slide: stage.slide.slide_id, ...region } });
+}
+
+/** A query is a `region`, or a `snapshot` with its `mpp`. */
+function begin(query) {
+  step({ query, search: null, tile: null });
+  search();
+}
+
+function again() {
+  amend({ settings: settings(), search: null, tile: null });
+  search();
+}
+
+async function search() {
   const newest = searchTurn();
-  const { region, file, snapshot, mpp } = (query = asked);
-  const options = {
-    k: +$("k").value,
-    per_slide: +$("per-slide").value,
-    include_own: $("own").checked,
-    where: $("narrow").checked ? library.where : [],
-  };
   answer = null;
   decorate();
-  results.say("Searching…");
-  $("results").classList.add("busy");
+  $("intro").hidden = Boolean(state.query);
+  results.say(state.query ? "Searching…" : "");
+  $("results").classList.toggle("busy", Boolean(state.query));
+  if (!state.query) return results.clear();
   try {
-    const found = await (file
-      ? json(address("search/image", { ...options, mpp }), file)
-      : json(address("search"), JSON.stringify({ ...region, ...options })));
+    const found = await find(state);
     if (!newest()) return;
     answer = found;
-    results.present(found, { snapshot, labelColumn: archive.label_column, onOpen: open });
+    amend({ search: found.search });
+    results.present(found, archive.label_column, visit);
+    results.select(state.tile);
   } catch (error) {
     if (!newest()) return;
     results.clear();
@@ -73,6 +99,16 @@ async function search(asked) {
   }
   $("results").classList.remove("busy");
   decorate();
+}
+
+/** The answer that the server has kept, or else a new one. */
+async function find({ search, query: { region, snapshot, mpp }, settings: { options, where, narrow } }) {
+  const kept = search && (await json(address("result", { search })).catch(() => null));
+  if (kept) return kept;
+  const asked = { ...options, where: narrow ? where : [] };
+  if (region) return json(address("search"), JSON.stringify({ ...region, ...asked }));
+  if (!snapshots.has(snapshot)) throw new Error("the snapshot was not kept when the page was reloaded; choose it again");
+  return json(address("search/image", { ...asked, mpp }), snapshots.get(snapshot));
 }
 
 function offer(file) {
@@ -83,8 +119,11 @@ function offer(file) {
   $("preview").src = snapshot;
   dialog.returnValue = "";
   dialog.onclose = () => {
+    URL.revokeObjectURL(snapshot);
     const mpp = dialog.returnValue === "exact" ? +$("mpp").value : +dialog.returnValue;
-    if (mpp) search({ file, snapshot, mpp });
+    if (!mpp) return;
+    snapshots.set(snapshot, file);
+    begin({ snapshot, mpp });
   };
   dialog.showModal();
 }
@@ -126,14 +165,17 @@ document.ondrop = (event) => {
   event.preventDefault();
   offer(event.dataTransfer.files[0]);
 };
+// A double click on a button is one click, and does not switch a tool off again.
+document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.stopPropagation(), true);
 $("similar").onchange = decorate;
 for (const id of ["k", "per-slide", "own", "narrow"]) $(id).onchange = again;
 
+resume();
 stage.close($("blank").textContent);
 const keepUp = () => follow().then(() => show($("outage"), ""), ({ message }) => show($("outage"), `No connection: ${message}`));
 await keepUp();
-const first = wanted || $("slides").querySelector("button:has(img)")?.value;
-if (first) open(first);
+restore();
+window.onpopstate = restore;
 while (true) {
   await new Promise((resolve) => setTimeout(resolve, FOLLOW_MS));
   if (!document.hidden) await keepUp();

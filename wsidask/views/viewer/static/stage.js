@@ -10,6 +10,7 @@ await new Promise((onload) => document.head.append(element("script", { src: "lea
 const TILE_PX = 512;
 const ASKED = { color: "#1559c7", weight: 3, opacity: 1, fill: false };
 const FOUND = { ...ASKED, color: "#00a344" };
+const SEARCHED = { ...ASKED, weight: 2, dashArray: "5 5", className: "searched" };
 const HINTS = {
   rectangle: "Drag over the tissue. Esc cancels.",
   polygon: "Click around the tissue, and on the first point to finish. Esc cancels.",
@@ -25,8 +26,9 @@ const Tiles = L.TileLayer.extend({
 
 export class Stage {
   slide = null;
+  #zoomed = null;
 
-  constructor(onDrawn) {
+  constructor(onDrawn, onMoved) {
     const crs = { ...L.CRS.Simple, transformation: new L.Transformation(1, 0, 1, 0) };
     this.map = L.map("map", { crs, zoomSnap: 0.25, maxZoom: 2, attributionControl: false, fadeAnimation: false });
     this.marks = L.layerGroup().addTo(this.map);
@@ -42,20 +44,30 @@ export class Stage {
       const drawing = type === "draw:drawstart";
       $(layerType).ariaPressed = drawing;
       show($("hint"), drawing ? HINTS[layerType] : "");
+      this.map.doubleClickZoom[drawing ? "disable" : "enable"]();
     });
+    document.addEventListener("keydown", ({ key }) => key === "Escape" && this.#pick(null));
     this.map.on("draw:created", ({ layer, layerType }) => {
-      const [x, y, right, bottom] = layer.getBounds().toBBoxString().split(",").map(Number);
+      const [x, y, right, bottom] = layer.getBounds().toBBoxString().split(",").map(Math.round);
       const box = [x, y, Math.max(1, right - x), Math.max(1, bottom - y)];
-      const polygon = layer.getLatLngs()[0].map(({ lat, lng }) => [lng, lat]);
+      const polygon = layer.getLatLngs()[0].map(({ lat, lng }) => [lng, lat].map(Math.round));
       onDrawn(layerType === "rectangle" ? { box } : { polygon });
     });
+    this.map.on("zoomanim", () => (this.#zoomed = new Promise((resolve) => this.map.once("zoomend", resolve))));
+    this.map.on("moveend", () => onMoved(this.slide?.slide_id, [{ ...this.map.getCenter() }, this.map.getZoom()]));
     this.map.on("zoomend viewreset", () => this.#measure());
     this.map.on("move viewreset", () => this.#locate());
     $("overview").onclick = ({ clientX, clientY }) => {
       const { x, y, width } = $("overview").firstChild.getBoundingClientRect();
       this.map.panTo([clientY - y, clientX - x].map((offset) => (offset * this.slide.width_px) / width));
     };
-    new ResizeObserver(() => this.map.invalidateSize()).observe($("map"));
+    new ResizeObserver(() => this.map.invalidateSize({ debounceMoveend: true })).observe($("map"));
+  }
+
+  /** Wait for a zoom to end, since Leaflet drops a move that is asked for during one. It starts a frame late. */
+  async rest() {
+    await new Promise(requestAnimationFrame);
+    await this.#zoomed;
   }
 
   close(message) {
@@ -69,19 +81,21 @@ export class Stage {
     show($("blank"), message);
   }
 
-  /** Open a slide, whole or around a box. */
-  open(slide, box) {
+  /** Open a slide: at a view's centre and zoom, or around a box, or whole. */
+  open(slide, box, view) {
     const { slide_id, width_px, height_px } = slide;
     const extent = bounds([0, 0, width_px, height_px]);
     const place = box ? bounds(box).pad(0.3) : extent;
-    if (this.slide?.slide_id === slide_id) return this.map.fitBounds(place);
+    const move = (options) => (view ? this.map.setView(...view, options) : this.map.fitBounds(place, options));
+    if (this.slide?.slide_id === slide_id) return move();
     this.close(slide.state === "failed" ? `This slide could not be indexed: ${slide.reason}` : "");
     this.describe(slide);
     if (slide.state === "failed") return;
     for (const id of ["rectangle", "polygon", "whole"]) $(id).disabled = !slide.tiles;
     const minZoom = Math.min(-1, Math.floor(Math.log2(300 / Math.max(width_px, height_px))));
     Object.assign(this.map.options, { minZoom });
-    this.map.setMaxBounds(null).fitBounds(place, { reset: true, animate: false }).setMaxBounds(extent.pad(1));
+    this.map.setMaxBounds(null).invalidateSize({ pan: false }); // The footer's height follows the metadata.
+    move({ reset: true, animate: false }).setMaxBounds(extent.pad(1));
     const sharp = devicePixelRatio > 1 ? 1 : 0;
     const options = { slide: slide_id, bounds: extent, tileSize: TILE_PX >> sharp, minZoom, maxNativeZoom: -sharp };
     this.tiles = new Tiles("", options).addTo(this.map);
@@ -100,8 +114,8 @@ export class Stage {
     $("about").textContent = [...facts.map((fact) => fact.join(": ")), slide.reason].filter(Boolean).join(" · ");
   }
 
-  /** Outline the query, if it lies on this slide, and the hits that do. */
-  mark(query, hits) {
+  /** Outline the query as drawn and as searched, if it lies on this slide, and the hits that do. */
+  mark(query, answer) {
     this.marks.clearLayers();
     const id = this.slide?.slide_id;
     const add = (shape, text, className) => {
@@ -110,10 +124,11 @@ export class Stage {
       this.marks.addLayer(shape).addLayer(tag);
     };
     const still = { interactive: false };
-    for (const { slide_id, rank, x, y, width, height } of hits) {
+    for (const { slide_id, rank, x, y, width, height } of answer?.hits ?? []) {
       if (slide_id === id) add(L.rectangle(bounds([x, y, width, height]), { ...FOUND, ...still }), `Hit ${rank}`, "tag");
     }
     if (!id || query?.slide !== id) return;
+    if (answer && (query.box || query.polygon)) this.marks.addLayer(L.rectangle(bounds(answer.query.box), { ...SEARCHED, ...still }));
     if (query.box) add(L.rectangle(bounds(query.box), { ...ASKED, ...still }), "Query", "tag asked");
     if (query.polygon) add(L.polygon(query.polygon.map(([x, y]) => [y, x]), { ...ASKED, ...still }), "Query", "tag asked");
   }
