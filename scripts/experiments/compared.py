@@ -44,7 +44,7 @@ def _methods(study, size):
     counts = np.array([crop.counts.sum((0, 1)) for crop in study.crops(size)])
     lda = LatentDirichletAllocation(TOPICS, max_iter=20, random_state=0)
     topics = lda.fit(study.among(images.unlabelled_fit, size, counts)[1]).transform(counts)
-    features, answers = describe(counts), defaultdict(list)
+    features, answers = np.sqrt(describe(counts)), defaultdict(list)
 
     def hashed(name, tile, hasher):
         answers[name] = study.retrieve(size, tile=tile, hasher=hasher, bits=BITS)

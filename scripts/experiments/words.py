@@ -35,7 +35,7 @@ def count_words(images, cache=None):
 
 def describe(counts):
     """The sift encoder's features of tiles that have these counts."""
-    return np.sqrt(counts / np.maximum(counts.sum(1, keepdims=True), 1)).astype(np.float32)
+    return (counts / np.maximum(counts.sum(1, keepdims=True), 1)).astype(np.float32)
 
 
 def cells(path, model):

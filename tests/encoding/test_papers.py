@@ -61,7 +61,11 @@ def test_sift_counts_each_keypoints_nearest_word():
     for tile, features in zip(tiles[:4], model.features(tiles[:4]), strict=True):
         found = cv2.SIFT.create().detectAndCompute(cv2.cvtColor(tile, cv2.COLOR_RGB2GRAY), None)[1]
         nearest = np.square(found[:, None] - words).sum(2).argmin(1)
-        assert np.allclose(features**2, np.bincount(nearest, minlength=512) / len(found), atol=1e-3)
+        assert np.allclose(features, np.bincount(nearest, minlength=512) / len(found), rtol=1e-3)
+
+
+def test_sift_sees_every_pixel_of_a_large_tile():
+    assert Model.create(Recipe(tile_px=512, encoder="sift")).input_px == 512
 
 
 def test_sift_needs_keypoints_and_a_vocabulary():

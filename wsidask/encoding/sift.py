@@ -4,21 +4,16 @@ import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from wsidask.encoding.encoder import Arrays, Encoder, Features, Tiles, halved
+from wsidask.encoding.encoder import Arrays, Encoder, Features, Tiles
 from wsidask.errors import InputError
-from wsidask.recipe import Recipe
 
 WORDS = 512
 OBSERVED_PER_TILE, MOST_OBSERVED = 32, 40_000
 
 
 class Sift(Encoder):
+    version = "2"
     learns_from_tiles = True
-
-    @classmethod
-    def pin(cls, recipe: Recipe) -> dict[str, str]:
-        """OpenCV starts by doubling the image, so half the size gives an octave at the tile's own."""
-        return halved(recipe)
 
     def observe(self, tiles: Tiles) -> Features:
         found = (descriptors(tile) for tile in tiles)
@@ -38,17 +33,17 @@ class Sift(Encoder):
         return {"words": np.rint(words).astype(np.uint8)}
 
     def features(self, tiles: Tiles) -> Features:
-        """The square root of each word's share of the tile's keypoints."""
+        """Each word's share of the tile's keypoints."""
         if "words" not in self.arrays:
             raise InputError("the sift encoder has no vocabulary yet; call fit_encoder first")
         # Words and descriptors are small integers, so these sums are exact in whatever order BLAS takes.
         words = self.arrays["words"].astype(np.float32)
         lengths = (words**2).sum(1)
-        shares = np.zeros((len(tiles), len(words)))
+        shares = np.zeros((len(tiles), len(words)), np.float32)
         for tile, row in zip(tiles, shares, strict=True):
             nearest = (lengths - 2 * descriptors(tile) @ words.T).argmin(1)
             row[:] = np.bincount(nearest, minlength=len(words)) / max(len(nearest), 1)
-        return np.sqrt(shares).astype(np.float32)
+        return shares
 
 
 def descriptors(tile: Tiles) -> Features:
