@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from threadpoolctl import threadpool_limits
 
 from wsidask.encoding.autoencoders import ba, bfa
+from wsidask.encoding.contrastive import contrastive
 from wsidask.encoding.encoder import Arrays, Encoder, Features, Tiles
 from wsidask.encoding.hashers import Sample, itq, lsh, tpca
 from wsidask.encoding.hashing import Hash
@@ -19,7 +20,7 @@ from wsidask.errors import InputError, StoreError
 from wsidask.recipe import Recipe
 
 HASHERS: dict[str, Callable[[Sample, int], Hash]] = {
-    hasher.__name__: hasher for hasher in (itq, lsh, tpca, bfa, ba, ksh)
+    hasher.__name__: hasher for hasher in (contrastive, itq, lsh, tpca, bfa, ba, ksh)
 }
 MOST_SAMPLED = 16_384
 
