@@ -6,7 +6,7 @@ import pytest
 
 from tests.encoding.test_hashers import fit
 from wsidask.encoding import Model
-from wsidask.encoding.contrastive import BATCH, FEWEST_ROWS, TEMPERATURE, gradient, nearest
+from wsidask.encoding.contrastive import BATCH, FEWEST_ROWS, FEWEST_SLIDES, TEMPERATURE, gradient, nearest
 from wsidask.recipe import Recipe
 
 RANDOM = np.random.default_rng(0)
@@ -14,8 +14,8 @@ KINDS = np.arange(2400) % 60
 FEATURES = (RANDOM.normal(size=(60, 40))[KINDS] + RANDOM.normal(size=(2400, 40))).astype("f4")
 
 
-def fitted(features, bits=16, hasher="contrastive"):
-    return fit(hasher, bits, features, KINDS)
+def fitted(features, bits=16):
+    return fit("contrastive", bits, features, KINDS)
 
 
 def test_the_gradient_is_that_of_the_cross_entropy():
@@ -58,9 +58,16 @@ def test_unseen_lymph_node_patches_find_their_class_more_often_than_with_itq(dat
     assert precision("contrastive") > precision("itq") + 0.01
 
 
-def test_a_small_sample_gets_itq():
-    sample = FEATURES[: FEWEST_ROWS - 1]
-    assert np.array_equal(fitted(sample).hash(FEATURES), fitted(sample, hasher="itq").hash(FEATURES))
+@pytest.mark.parametrize("slides", [FEWEST_SLIDES - 1, FEWEST_SLIDES])
+@pytest.mark.parametrize("rows", [FEWEST_ROWS - 1, FEWEST_ROWS])
+def test_few_slides_or_rows_get_itq(slides, rows):
+    def codes(hasher):
+        model = Model.create(Recipe(hasher=hasher))
+        return model.fit_hasher(FEATURES[:rows], np.arange(rows) % slides).hash(FEATURES)
+
+    assert np.array_equal(codes("contrastive"), codes("itq")) == (
+        slides < FEWEST_SLIDES or rows < FEWEST_ROWS
+    )
 
 
 def test_the_fit_is_repeatable_in_any_unit():

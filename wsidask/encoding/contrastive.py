@@ -8,8 +8,8 @@ from wsidask.encoding.hashers import Sample, itq, itq_directions
 from wsidask.encoding.hashing import Hash
 
 COMPONENTS, WHITENING = 160, 0.9
-FEWEST_ROWS = 1000
-"""From fewer, it learns no better codes than ITQ's."""
+FEWEST_SLIDES, FEWEST_ROWS = 200, 1000
+"""From fewer, it learns to tell the slides or rows apart, and finds like tissue less well than ITQ."""
 ROWS_A_NEIGHBOUR, ROWS_A_STEP, MOST_STEPS = 600, 20, 200
 BATCH, RATE = 512, 0.01
 SHARPNESS = 2
@@ -21,7 +21,7 @@ TEMPERATURE = 0.1
 def contrastive(sample: Sample, bits: int) -> Hash:
     """Start from ITQ's hyperplanes, and descend the InfoNCE loss of soft codes of neighbouring rows."""
     variances, axes = sample.components[0][:COMPONENTS], sample.components[1][:, :COMPONENTS]
-    if len(sample.features) < FEWEST_ROWS or not len(variances):
+    if sample.slide_count < FEWEST_SLIDES or len(sample.features) < FEWEST_ROWS or not len(variances):
         return itq(sample, bits)
     scales = (variances / variances[0]) ** (-WHITENING / 2)
     points = _unit(sample.centred @ (axes * scales), 1) * (SHARPNESS * len(scales) ** 0.5)

@@ -19,6 +19,7 @@ class Sample:
     features: Features
     labels: NDArray[np.int64]
     whitening: float = 0
+    slide_count: int = 1
 
     @cached_property
     def centre(self) -> Matrix:

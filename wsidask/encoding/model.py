@@ -76,7 +76,8 @@ class Model:
             raise InputError("there are no features to fit the hash on")
         known = np.full(len(rows), -1) if labels is None else np.asarray(labels, np.int64)
         chosen = _evenly(np.asarray(slides), MOST_SAMPLED)
-        sample = Sample(rows[chosen], known[chosen], float(self.settings["whitening"]))
+        whitening, slide_count = float(self.settings["whitening"]), len(np.unique(slides))
+        sample = Sample(rows[chosen], known[chosen], whitening, slide_count)
         with threadpool_limits(1):
             fitted = _hasher(self.recipe)(sample, self.recipe.bits)
         arrays = {name: array for name, array in fitted._asdict().items() if array is not None}
