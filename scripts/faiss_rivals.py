@@ -2,17 +2,18 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import faiss
 import numba
 import numpy as np
 
-from wsidask.search import Part, Request
+from wsidask import Archive
+from wsidask.search import Part
 from wsidask.search.bits import popcount
 from wsidask.search.scan import Scan
 from wsidask.search.shard import CODES
+from wsidask.search.summaries import summarise
 from wsidask.search.team import Team
 from wsidask.search.top import Top, hits_of
 from wsidask.store import manifest
@@ -20,11 +21,13 @@ from wsidask.store.objects import Objects
 from wsidask.store.snapshot import Snapshot
 
 K = 20
+RUN = 256
 THREADS = numba.config.NUMBA_DEFAULT_NUM_THREADS
-WIDTHS = {"ivf-1024": (1, 2, 4, 8, 16), "ivf-4096": (1, 2, 4, 8, 16, 32, 64), "multi-hash": (0, 1, 2)}
-NEIGHBOURS = (32, 128, 512, 2048)
+PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
+FLIPS = (0, 1, 2)
+NEIGHBOURS = (32, 128, 512, 2048, 8192)
 QUERY_CODES = (4, 8, 16, 32, 64, 128)
-RANKED = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640)
+RANKED = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 900, 1280)
 
 
 def open_parts(store):
@@ -64,26 +67,47 @@ def flat_ms(bench, queries):
 
 @numba.njit(parallel=True)
 def nearest_centroids(codes, centroids):
-    """What FAISS's own quantiser would answer, several times sooner."""
+    """What FAISS's own quantiser would answer, but for ties, in a small part of its time.
+
+    Neighbouring tiles are alike, so the triangle inequality rules out the centroids far from their majority.
+    """
     lists = np.empty(len(codes), np.int64)
-    for tile in numba.prange(len(codes)):
-        best = np.int32(2**30)
-        for centroid in range(len(centroids)):
-            best = np.int32(min(best, np.int32(popcount(codes[tile] ^ centroids[centroid]) << 16 | centroid)))
-        lists[tile] = best & 0xFFFF
+    for run in numba.prange(-(-len(codes) // RUN)):
+        own = codes[RUN * run : RUN * (run + 1)]
+        pivot = summarise(own, np.zeros(len(own), np.int64), 1)[0, 0]
+        gaps = np.array([popcount(centroid ^ pivot) for centroid in centroids])
+        ends = np.bincount(gaps, minlength=65).cumsum()
+        starts, order = ends.copy(), np.empty(len(centroids), np.int64)
+        for centroid, gap in enumerate(gaps):
+            starts[gap] -= 1
+            order[starts[gap]] = centroid
+        ordered = centroids[order]
+        for tile, code in enumerate(own):
+            best, gap = np.int32(2**30), 0
+            while gap <= 64 and gap - popcount(code ^ pivot) < best >> 16:
+                for place in range(np.uint64(starts[gap]), np.uint64(ends[gap])):
+                    best = np.int32(
+                        min(best, np.int32(popcount(code ^ ordered[place]) << 16 | np.int64(place)))
+                    )
+                gap += 1
+            lists[RUN * run + tile] = order[best & 0xFFFF]
     return lists
 
 
-def build(name, codes):
+def build(name, pieces):
+    """An index over the codes of all pieces, one after another."""
     if name == "multi-hash":
         index = faiss.IndexBinaryMultiHash(64, 3, 21)
-        index.add(octets(codes))
+        index.add(octets(np.concatenate(pieces)))
         return index
-    lists = int(name.removeprefix("ivf-"))
+    lists, rng = int(name.removeprefix("ivf-")), np.random.default_rng(0)
     index = faiss.index_binary_factory(64, f"BIVF{lists}")
-    index.train(octets(np.random.default_rng(0).choice(codes, 40 * lists)))
-    assigned = nearest_centroids(codes, index.quantizer.reconstruct_n(0, lists).view(np.uint64).ravel())
-    index.add_core(len(codes), faiss.swig_ptr(octets(codes)), None, faiss.swig_ptr(assigned))
+    tiles = sum(map(len, pieces))
+    index.train(octets(np.concatenate([rng.choice(p, 40 * lists * len(p) // tiles) for p in pieces])))
+    centroids = index.quantizer.reconstruct_n(0, lists).view(np.uint64).ravel()
+    for codes in pieces:
+        assigned = nearest_centroids(codes, centroids)
+        index.add_core(len(codes), faiss.swig_ptr(octets(codes)), None, faiss.swig_ptr(assigned))
     return index
 
 
@@ -102,27 +126,30 @@ def vote(bits, tiles, starts, count):
     return voted[np.argsort(-votes[voted], kind="mergesort")[:count]]
 
 
-class Contest:
-    """FAISS finds the query codes' neighbours, they vote for slides, and wsidask ranks the winners."""
+class Contest(Archive):
+    """An archive in which FAISS finds the query codes' neighbours. The slides they vote for are ranked."""
 
     def __init__(self, bench):
+        super().__init__(bench.store)
         self.bench = bench
         self.parts, ids = open_parts(bench.store)
         self.owners = np.concatenate([np.full(len(part.shard), n) for n, part in enumerate(self.parts)])
         self.slots = np.concatenate([np.arange(len(part.shard)) for part in self.parts])
         self.ids = np.array(ids)[np.concatenate([part.slides for part in self.parts])]
-        firsts = np.cumsum([0] + [part.shard.length("codes") for part in self.parts])
+        firsts = np.cumsum([0] + [len(part.shard.arrays.codes) for part in self.parts])
         self.starts = np.concatenate(
             [p.shard.slides[CODES, :-1] + n for p, n in zip(self.parts, firsts, strict=False)]
         )
-        self.team = Team(ThreadPoolExecutor(THREADS), THREADS)
+        self.team = Team(THREADS)
         self.indexes = {}
+        # Past 10^8 tiles, memory holds one IVF index and no multi-hash.
+        self.names = ["ivf-16384"] if bench.tiles > 10**8 else ["ivf-1024", "ivf-4096", "multi-hash"]
 
     def index(self, name):
         path = self.bench.folder / f"{name}.faiss"
         if not path.exists():
-            codes = np.concatenate([part.shard.whole("codes") for part in self.parts])
-            faiss.write_index_binary(build(name, codes), str(path))
+            pieces = [part.shard.whole("codes") for part in self.parts]
+            faiss.write_index_binary(build(name, pieces), str(path))
         if name not in self.indexes:
             self.indexes[name] = faiss.read_index_binary(str(path))
         return self.indexes[name]
@@ -133,10 +160,13 @@ class Contest:
         sample = codes[np.linspace(0, len(codes) - 1, min(query_codes, len(codes))).astype(int)]
         return vote(*index.search(octets(sample), neighbours), self.starts, ranked)
 
-    def search(self, query, limit, setting):
+    def distances(self, query, limit, setting):
         """The hits' distances. The ranking is told the true 20th distance, which can only speed it up."""
-        slides = self.propose(query, *setting)
-        request = Request(query=query, k=K, route="index", archive_tiles=self.bench.tiles)
+        self._find = lambda _, request, __: self.find(request, limit, setting)
+        return [hit.distance for hit in self.search(query, k=K, proposals="index")]
+
+    def find(self, request, limit, setting):
+        slides = self.propose(request.query, *setting)
         top = Top(request, None)
         scan = Scan(request, top, self.team)
 
@@ -144,11 +174,11 @@ class Contest:
             windows = scan.rank(self.parts[task[0]], task[1], (limit, 2**31))
             top.add(hits_of(windows))
 
-        owned = [(n, self.slots[slides[self.owners[slides] == n]]) for n in range(len(self.parts))]
-        self.team.each(
-            rank, [(n, slots[first::THREADS].copy()) for n, slots in owned for first in range(THREADS)]
-        )
-        return top.found().hits["distance"]
+        owners, slots = self.owners[slides], self.slots[slides]
+        owned = [(n, slots[owners == n]) for n in set(owners.tolist())]
+        tasks = [(n, own[i::THREADS].copy()) for n, own in owned for i in range(min(THREADS, len(own)))]
+        self.team.each(rank, tasks)
+        return top.found()
 
     def survey(self, side, queries):
         """For each setting, the CPU time to propose, and the recall at each number of slides ranked."""
@@ -158,7 +188,8 @@ class Contest:
         ]
         rows = []
         faiss.omp_set_num_threads(1)
-        for name, widths in WIDTHS.items():
+        for name in self.names:
+            widths = FLIPS if name == "multi-hash" else PROBES
             self.propose(queries[0], name, widths[0], 32, 1, 1)
             for query_codes in sorted({min(count, side * side) for count in QUERY_CODES}):
                 for neighbours in NEIGHBOURS:
@@ -172,7 +203,7 @@ class Contest:
                         ]
                         recalls = [np.mean([min(np.less(r, n).sum(), K) / K for r in ranks]) for n in RANKED]
                         rows.append((setting, cpu_ms, recalls))
-                        if cpu_ms > 4 + side:
+                        if cpu_ms > (4 + side) * (self.bench.tiles / 5e7) ** 0.5:
                             break
         return rows
 
@@ -193,7 +224,7 @@ class Contest:
             times, found = [], []
             for query, truth in zip(queries, self.bench.truth(side), strict=True):
                 start = time.perf_counter()
-                found.append(self.search(query, truth[-1][1], setting))
+                found.append(self.distances(query, truth[-1][1], setting))
                 times.append(1000 * (time.perf_counter() - start))
             words = "{}, width {}, {} neighbours of {} codes, {} slides".format(*setting)
             results.append((np.median(times), self.bench.recall(side, found), words))

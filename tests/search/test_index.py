@@ -35,7 +35,7 @@ def recall(parts, queries, **options):
     return sum(found) / (options.get("k", 20) * len(queries))
 
 
-@pytest.mark.parametrize("side", [1, 2, 4, 8])
+@pytest.mark.parametrize("side", [1, 2, 4, 8, 14])
 def test_recall_while_ranking_a_fraction_of_the_windows(simulator, parts, side):
     queries = simulator.queries(side, 8)
     assert recall(parts, queries) >= 0.95
@@ -91,7 +91,8 @@ def test_any_grouping_of_the_shards_gives_the_same_k_hits(simulator, by_organ, s
     }
     patients = np.empty(600, np.int32)
     patients[np.concatenate([part.slides for part in by_organ])] = np.arange(600) // 10
-    request = request_for(by_organ, simulator.queries(1 + seed % 4, 6)[seed // 4], route="index", **options)
+    query = simulator.queries((1, 2, 4, 11)[seed % 4], 6)[seed // 4]
+    request = request_for(by_organ, query, route="index", **options)
     together = search(by_organ, request, patients, 1)
     assert len(together.hits) == request.k == len(set(rows_of(together)))
     for groups in 1, 3, 20:

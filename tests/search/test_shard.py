@@ -53,26 +53,51 @@ def arrays(simulated):
     return pack(simulated)
 
 
+ROUTES = [{"route": "index"}, {"route": "scan"}, {"route": "c2"}, {"whole": True}]
+
+
+def hits_near(shard, simulated, side, options):
+    row, column = np.argwhere(simulated[3].tissue)[200]
+    query = simulated[3][row : row + side, column : column + side]
+    part = Part(shard, np.arange(600, dtype=np.int32))
+    return hits_in([part], query, **{"route": "index", "effort": 0.02} | options)
+
+
+def noise_like(array):
+    return (
+        np.random.default_rng(0)
+        .integers(0, 256, array.nbytes, np.uint8)
+        .view(array.dtype)
+        .reshape(array.shape)
+    )
+
+
 @pytest.mark.parametrize("side", [1, 4])
-@pytest.mark.parametrize("options", [{"route": "index"}, {"route": "scan"}, {"route": "c2"}, {"whole": True}])
-def test_nothing_is_used_before_it_is_checked(arrays, simulated, options, side):
-    """Here the check is what puts the rows in place."""
-    lazy = {name: np.zeros_like(array) for name, array in arrays.items()}
+@pytest.mark.parametrize("options", ROUTES)
+def test_the_hits_rest_only_on_rows_that_are_checked(arrays, simulated, options, side):
+    checked = {name: noise_like(array) for name, array in arrays.items()}
 
     def check(name, starts, stops):
         assert starts.dtype == stops.dtype == np.int64
         assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(arrays[name])))
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-            lazy[name][start:stop] = arrays[name][start:stop]
+            checked[name][start:stop] = arrays[name][start:stop]
 
-    row, column = np.argwhere(simulated[3].tissue)[200]
-    query, numbers = simulated[3][row : row + side, column : column + side], np.arange(600, dtype=np.int32)
-    options = {"route": "index", "effort": 0.02} | options
-    assert hits_in([Part(Shard(lazy, check), numbers)], query, **options) == hits_in(
-        [Part(Shard(arrays), numbers)], query, **options
-    )
-    assert np.count_nonzero(lazy["codes"]) < len(lazy["codes"]) / 3 or options["route"] == "scan"
-    assert Shard(lazy, check).matrix(599) == simulated[599]
+    expected = hits_near(Shard(arrays, check), simulated, side, options)
+    assert hits_near(Shard(checked), simulated, side, options) == expected
+    assert np.mean(checked["codes"] == arrays["codes"]) < 1 / 3 or options == {"route": "scan"}
+
+
+@pytest.mark.parametrize("fill", [noise_like, np.zeros_like, lambda array: ~np.zeros_like(array)])
+@pytest.mark.parametrize("name", ["codes", "blocks", "summaries", "lists", "buckets", "postings"])
+def test_the_index_survives_any_content_until_it_is_checked(arrays, simulated, name, fill):
+    def check(asked, starts, stops):
+        assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(arrays[asked])))
+        if asked == name:
+            raise StoreError("altered")
+
+    with pytest.raises(StoreError, match="altered"):
+        hits_near(Shard(arrays | {name: fill(arrays[name])}, check), simulated, 4, {})
 
 
 def test_damage_reaches_the_caller_from_any_thread(arrays):

@@ -59,13 +59,17 @@ def reach(window_side: int) -> int:
 @step
 def bound_blocks(
     query: Query, codes: Codes, blocks: Blocks, shape: tuple[int, int], window: tuple[int, int], limit: float
-) -> Numbers:
-    """For each square of the grid, a lower bound on the summed distance of the windows that start in it."""
+) -> tuple[Numbers, float]:
+    """For each square of the grid, a lower bound on the summed distance of the windows that start in it.
+
+    Also returns a floor under the slide's distances. Once that passes the limit, the bounds are unfinished.
+    """
     down, across = (shape[0] - window[0]) // SIDE + 1, (shape[1] - window[1]) // SIDE + 1
     columns = across + reach(window[1]) - 1
     vectors = np.empty((down + reach(window[0]) - 1) * columns * LANES, np.uint8)
     bounds, nearest = np.zeros((down, across), np.int64), np.empty((down, across), np.int64)
     both_ways = query.distance == INTER_NEAR or query.distance == INTER_FAR
+    floor, seen, tiles = 0.0, 0, len(query.codes)
     for chunk in range(len(query.tables)):
         table, used = query.tables[chunk], load(query.used, chunk)
         vectors[:] = 255
@@ -88,10 +92,12 @@ def bound_blocks(
                 lowest = min(lowest, bounds[row, column])
                 if both_ways:
                     nearest[row, column] = min(nearest[row, column] if chunk else 255, least(closest))
-        if lowest / len(query.codes) > limit:
-            return bounds
+        seen += total(used) // 255
+        floor = max(floor, lowest / tiles, lowest / seen - query.spread * np.sqrt(1 / seen - 1 / tiles))
+        if floor > limit:
+            return bounds, floor
     if both_ways:
         for row in range(down):
             for column in range(across):
-                bounds[row, column] += nearest[row, column] * len(query.codes)
-    return bounds
+                bounds[row, column] += nearest[row, column] * tiles
+    return bounds, floor

@@ -1,7 +1,6 @@
 """Search over shards, by whichever route the request names."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from wsidask.search.index import IndexSearch
 from wsidask.search.request import Found, Request
@@ -16,6 +15,5 @@ def search(parts: Sequence[Part], request: Request, patients: Patients, threads:
     """The best hits in these parts. `patients` is indexed by slide number; a negative patient is unknown."""
     top = Top(request, patients)
     route = WholeSlideSearch if request.whole else IndexSearch if request.route == "index" else Scan
-    with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
-        route(request, top, Team(pool, threads)).search(parts)
+    route(request, top, Team(threads)).search(parts)
     return top.found()

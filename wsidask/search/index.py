@@ -8,6 +8,7 @@ The hits do not, because a hit's priority is never better than the floor of the 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import itemgetter
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from wsidask.search.blocks import Numbers
 from wsidask.search.proposals import Proposals, Proposer
 from wsidask.search.scan import Scan
-from wsidask.search.shard import ROWS, Part
+from wsidask.search.shard import Part
 from wsidask.search.top import Hit, hits_of
 
 _TIER = 1024.0  # more than any distance: what each round of last resort adds to a priority
@@ -30,6 +31,7 @@ class _Progress:
     slots: Numbers = field(init=False)
     share: float = field(init=False)
     proposals: Proposals = field(init=False)
+    tasks: list["_Task"] = field(init=False)
     floor: float = 0.0  # of this round
     floors: dict[int, float] = field(default_factory=dict)  # at which each slot has been ranked
     priorities: dict[Hit, float] = field(default_factory=dict)
@@ -45,6 +47,7 @@ class IndexSearch(Scan):
         if proposer.is_exhaustive(1):
             super().search(parts)
             return
+        self.query = self.query._replace(spread=proposer.spread)
         active, rounds = [_Progress(part) for part in parts], 0
 
         def propose(state: _Progress) -> None:
@@ -55,10 +58,13 @@ class IndexSearch(Scan):
                 state.proposals = Proposals(state.slots, np.zeros(len(state.slots)))
             else:
                 state.proposals = proposer.propose(state.part.shard, state.slots, state.share * 2**rounds)
+            if not rounds:
+                self.count_windows(state.part.shard, state.proposals.slots)
+            state.tasks = self._tasks(state)
 
         while active:
             self.team.each(propose, active)
-            tasks = sorted((task for state in active for task in self._tasks(state)), key=itemgetter(0))
+            tasks = sorted(chain.from_iterable(state.tasks for state in active), key=itemgetter(0))
             if rounds:
                 self._rank_tasks(tasks, math.inf)
             else:
@@ -90,8 +96,6 @@ class IndexSearch(Scan):
 
     def _rank_first(self, states: list[_Progress], tasks: list[_Task], margin: float) -> None:
         """Ranking is several times quicker under a limit, so guess one, and start again if it was too low."""
-        shapes = [state.part.shard.slides[ROWS:].take(state.proposals.slots, axis=1) for state in states]
-        self.count_windows(np.hstack(shapes))
         floors, slides = (
             [task[0] for task in tasks if task[0]],
             self.request.k // min(self.query.per_slide, 2),

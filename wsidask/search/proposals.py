@@ -1,4 +1,4 @@
-"""Which slides of a shard are worth ranking: by the hash table, and by the index."""
+"""Which slides of a shard are worth ranking."""
 
 import math
 from typing import NamedTuple
@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
-from wsidask.search.bits import brief
+from wsidask.search.bits import integer, kernel, step
 from wsidask.search.blocks import Codes, Numbers
-from wsidask.search.evidence import choose_blocks, weigh_evidence
+from wsidask.search.evidence import Sample, choose_blocks, sample_of, weigh_evidence
 from wsidask.search.query import Query
 from wsidask.search.request import Request
-from wsidask.search.scores import Groups, Scores, cut_off, order_slides, score_blocks
-from wsidask.search.shard import CODES, LISTS, SUMMARIES, Shard
+from wsidask.search.scores import Groups, cut_off, order_slides, score_blocks
+from wsidask.search.shard import CODES, LISTS, SUMMARIES, Arrays, Shard
 from wsidask.search.summaries import cluster, summarise
-from wsidask.search.table import count_matches, keys_of, read_postings, table_bits
+from wsidask.search.table import count_matches
 
 # Budgets for a whole archive, as multiples of the square root of its tiles and the spare tiles.
 _SPARE_TILES = 10**7
@@ -29,6 +29,7 @@ _MOST_GROUPS, _GROUP_RADIUS = 4, 16
 _PROBES = 16
 _POSTINGS_PER_PROBE = 32
 _COPY_BITS = 3
+_SPREAD_BITS = 4.5
 _SCAN_TILES = 2**20
 # What a firm bit adds to a score: tiles that vary hold nearer codes, and farther ones too.
 _FIRM_COST = {"near": 1, "inter-near": 1, "average": 0, "far": -1, "inter-far": -1}
@@ -50,28 +51,6 @@ def _scale(distance: str, k: int, effort: float) -> float:
     return effort * max(k / 20, 1) * (1 if distance == "near" else 3)
 
 
-class Probes:
-    """Codes to look up in the shards' hash tables."""
-
-    def __init__(self, codes: Codes, most_postings: int, within_bits: int) -> None:
-        self._codes, self._most, self._within_bits = codes, most_postings, within_bits
-        self._keys: dict[int, tuple[Numbers, Numbers, Numbers]] = {}
-
-    def matches(self, shard: Shard) -> Numbers:
-        """For each slide, how many of the codes it was found to hold."""
-        bucket_bits, tile_bits = table_bits(shard.length("codes"))
-        if bucket_bits not in self._keys:
-            keys = keys_of(self._codes, bucket_bits)
-            self._keys[bucket_bits] = keys, (keys >> 32) + np.arange(2)[:, None], (keys >> 32) + 2
-        keys, rows, ends = self._keys[bucket_bits]
-        ranges = shard.read("buckets", rows[0], ends).take(rows).astype(np.int64)
-        found = read_postings(
-            shard.read("postings", ranges[0], ranges[1]), ranges, keys, tile_bits, self._most
-        )
-        stored = shard.read("codes", found[0], found[1])
-        return count_matches(stored, shard.slides[CODES], found, self._codes, self._within_bits)
-
-
 class Proposals(NamedTuple):
     """Slides to rank, each with a floor: a distance that its hits are unlikely to beat."""
 
@@ -79,17 +58,26 @@ class Proposals(NamedTuple):
     floors: NDArray[np.float64]
 
 
+class _Clues(NamedTuple):
+    """A query as the index reads it."""
+
+    groups: Groups
+    probes: Codes
+    sample: Sample
+
+
 class Proposer:
     """The index's choice of slides for one request."""
 
     def __init__(self, request: Request, query: Query) -> None:
-        self._query, codes = query, query.codes
+        codes = query.codes
         labels, groups = cluster(codes, _MOST_GROUPS, _GROUP_RADIUS)
         weights = np.bincount(labels) / len(codes)
-        self._groups = Groups(summarise(codes, labels, groups), weights, _FIRM_COST[request.distance])
         distinct = np.unique(codes)
-        self._probes = Probes(
-            distinct[:: -(-len(distinct) // _PROBES)].copy(), _POSTINGS_PER_PROBE, _COPY_BITS
+        self._clues = _Clues(
+            Groups(summarise(codes, labels, groups), weights, _FIRM_COST[request.distance]),
+            distinct[:: -(-len(distinct) // _PROBES)].copy(),
+            sample_of(query),
         )
         self._tiles = request.archive_tiles
         # At one hit a slide, k hits take about twice as many slides.
@@ -97,6 +85,7 @@ class Proposer:
         # The larger the query, the more of its best window the chosen blocks may miss.
         self._doubt = min(max(math.log2(len(codes)) - 1, 0) / 3, 1.5)
         self.margin = self._doubt * math.sqrt(request.effort)
+        self.spread = _SPREAD_BITS * math.sqrt(request.effort)
 
     def is_exhaustive(self, boost: float) -> bool:
         return self._scale * boost * _SCAN_TILES >= self._tiles
@@ -104,46 +93,71 @@ class Proposer:
     def propose(self, shard: Shard, slots: Numbers, share: float) -> Proposals:
         """The likeliest of the slides, for this share of the whole archive's budget."""
         budget = share * self._scale * math.sqrt(self._tiles + _SPARE_TILES)
-        smallness = max(_USUAL_SLIDE_TILES * len(shard) / shard.length("codes"), 1)
+        smallness = max(_USUAL_SLIDE_TILES * len(shard) / len(shard.arrays.codes), 1)
         top = math.ceil(_TOP_SLIDES * budget * smallness**0.5) + 1
-        order, bare = order_slides(shard.whole("lists"), shard.slides[LISTS], slots, self._groups)
-        unscored, order = order[:bare], order[bare:]
-        if not len(order):
-            return Proposals(unscored, np.zeros(bare))
-        copies = _promote(order, self._probes.matches(shard), (top + 2) // 3)
-        of_slides, of_blocks = self._score_blocks(shard, order[: _MOST_SCORED * top], top)
-        shortlist = order[: len(of_slides)]
-        cut = cut_off(of_blocks, int(_BLOCKS * (1 + self._doubt) * budget) + _SPARE_BLOCKS)
-        blocks = shard.of_slides("blocks", shortlist)
-        chosen, slots, offsets = choose_blocks(
-            shard.slides, blocks, shortlist, of_slides, of_blocks, cut, copies
+        blocks = int(_BLOCKS * (1 + self._doubt) * budget) + _SPARE_BLOCKS
+        slots, evidence, unscored, scored, chosen, *looked_up = _weigh(
+            shard.arrays, self._clues, slots, top, blocks
         )
-        codes = shard.read("codes", chosen[0, : offsets[-1]], chosen[1, : offsets[-1]])
-        evidence = weigh_evidence(self._query, codes, chosen, offsets)
+        shard.whole("lists")
+        shard.check_look_up(*looked_up)
+        shard.of_slides("summaries", scored)
+        shard.of_slides("blocks", scored)
+        shard.check("codes", chosen[0], chosen[1])
         best = evidence.argsort(kind="stable")[: _MOST_RANKED * top]
         slots, floors = slots[best], evidence[best] - self.margin
-        if bare:
-            return Proposals(np.concatenate([unscored, slots]), np.concatenate([np.zeros(bare), floors]))
+        if len(unscored):
+            slots, floors = (
+                np.concatenate([unscored, slots]),
+                np.concatenate([np.zeros(len(unscored)), floors]),
+            )
         return Proposals(slots, floors)
 
-    def _score_blocks(self, shard: Shard, order: Numbers, top: int) -> tuple[Scores, Scores]:
-        """Score twice as many of the slides each time, until the later half adds none to the top few."""
 
-        def score(batch: Numbers) -> tuple[Scores, Scores]:
-            return score_blocks(
-                shard.of_slides("summaries", batch), shard.slides[SUMMARIES], batch, self._groups
-            )
+@kernel
+def _weigh(
+    arrays: Arrays, clues: _Clues, slots: Numbers, top: int, blocks: int
+) -> tuple[Numbers, NDArray[np.float64], Numbers, Numbers, Numbers, Numbers, Numbers]:
+    """Some slides with their evidence, and those that have no summaries. The rest tells what was read.
 
-        of_slides, of_blocks = score(order[: _FIRST_SCORED * top])
-        while (end := len(of_slides)) < len(order):
-            if cut_off(of_slides[end // 2 :], 1) >= cut_off(of_slides, top):
-                break
-            more = score(order[end : 2 * end])
-            of_slides, of_blocks = np.concatenate([of_slides, more[0]]), np.concatenate([of_blocks, more[1]])
-        return of_slides, of_blocks
+    It is one call because threads lose more time in passing the GIL than each step takes.
+    """
+    slides = arrays.slides
+    order, bare = order_slides(arrays.lists, slides[LISTS], slots, clues.groups)
+    unscored, order = order[:bare], order[bare:]
+    matches, read, tiles = count_matches(
+        arrays.table,
+        arrays.codes,
+        slides[CODES],
+        clues.probes,
+        integer(_POSTINGS_PER_PROBE),
+        integer(_COPY_BITS),
+    )
+    copies = _promote(order, matches, (top + 2) // 3)
+    of_slides, of_blocks = score_blocks(
+        arrays.summaries,
+        slides[SUMMARIES],
+        order[: _MOST_SCORED * top],
+        clues.groups,
+        _FIRST_SCORED * top,
+        top,
+    )
+    scored = order[: len(of_slides)]
+    chosen, kept, offsets = choose_blocks(
+        slides, arrays.blocks, scored, of_slides, of_blocks, cut_off(of_blocks, blocks), copies
+    )
+    return (
+        kept,
+        weigh_evidence(clues.sample, arrays.codes, chosen, offsets),
+        unscored,
+        scored,
+        chosen,
+        read,
+        tiles,
+    )
 
 
-@brief
+@step
 def _promote(order: Numbers, matches: Numbers, most: int) -> int:
     """Move the slides with the most matches to the front, and count them."""
     for front in range(min(most, len(order))):

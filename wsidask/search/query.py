@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.search.bits import LANES
+from wsidask.search.blocks import Codes
 from wsidask.search.request import DISTANCES, Request
+from wsidask.search.summaries import summarise
 
 NEAR, INTER_NEAR, AVERAGE, FAR, INTER_FAR = range(len(DISTANCES))
 _BYTES = np.arange(256, dtype=np.uint8)[:, None]
 _FEW_CODES = 6
 _ALIGNMENT = 64
+_ANY_SPREAD = 1e9
 
 
 class Query(NamedTuple):
@@ -27,19 +30,24 @@ class Query(NamedTuple):
     scheme: int  # 1 for C1, 2 for C2, otherwise 0
     sample: float
     per_slide: int
+    # How many bits one code's distance may stray from the mean, if a slide may be judged by some chunks.
+    spread: float = _ANY_SPREAD
 
 
 def prepare(request: Request) -> Query:
     matrix = request.query
     codes = matrix.codes[matrix.tissue]
     chunks = -(-len(codes) // LANES)
-    lane = np.arange(chunks * LANES).reshape(LANES, chunks).T.copy()  # so each chunk is spread over the query
-    octets = codes[lane % len(codes)].astype("<u8").view(np.uint8).reshape(chunks, LANES, 8)
+    centre = summarise(codes, np.zeros(len(codes), np.int64), 1)[:, 0].copy()
+    # Each chunk is a fair sample, from the most usual codes to the oddest, and the first is the fairest.
+    lane = np.arange(0, chunks * LANES, chunks) + (np.arange(chunks)[:, None] + chunks // 2) % chunks
+    ordered = codes[np.bitwise_count(codes ^ centre).argsort(kind="stable")]
+    octets = ordered[lane % len(codes)].astype("<u8").view(np.uint8).reshape(chunks, LANES, 8)
     # A vector that straddles two cache lines takes twice as long to load.
     room = np.empty(chunks * 8 * 256 * LANES + _ALIGNMENT, np.uint8)
     tables = room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT].reshape(chunks, 8, 256, LANES)
     np.bitwise_count(_BYTES ^ octets.transpose(0, 2, 1).copy()[:, :, None], out=tables)
-    pivots = _pivots(codes, request.route)
+    pivots = _pivots(codes, centre, request.route)
     return Query(
         codes=codes,
         cells=np.array(matrix.tissue.nonzero()),
@@ -56,12 +64,9 @@ def prepare(request: Request) -> Query:
     )
 
 
-def _pivots(codes: NDArray[np.uint64], route: str) -> NDArray[np.uint64]:
+def _pivots(codes: Codes, centre: Codes, route: str) -> Codes:
     """Codes whose distance to a slide is worth one pass over it, because it may rule the slide out."""
     if len(codes) <= _FEW_CODES:
         most_central_first: NDArray[np.int64] = np.bitwise_count(codes[:, None] ^ codes).sum(axis=1).argsort()
         return codes[most_central_first]
-    if route != "scan":
-        return codes[:0]
-    bits = np.unpackbits(codes.view(np.uint8).reshape(-1, 8), axis=1)
-    return np.packbits(bits.mean(axis=0) > 0.5).view(np.uint64)
+    return centre if route == "scan" else centre[:0]

@@ -11,8 +11,8 @@ from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
 from wsidask.search.windows import Grid, keep_proposed, window_distances
 
 Windows = NDArray[np.float64]
-_FIELDS = 6
-_SLIDE, _DISTANCE, _ROW, _COLUMN, _HEIGHT, _WIDTH = range(_FIELDS)
+_FIELDS = 7
+_PRIORITY, _SLIDE, _DISTANCE, _ROW, _COLUMN, _HEIGHT, _WIDTH = range(_FIELDS)
 _FARTHEST = 128.0
 
 
@@ -44,7 +44,9 @@ def rank_slides(
         window = min(query.rows, shape[0]), min(query.columns, shape[1])
         if bound < 0 or rules_out_slide(query, codes, bound, scratch):
             continue
-        bounds = bound_blocks(query, codes, blocks, shape, window, bound)
+        bounds, floor = bound_blocks(query, codes, blocks, shape, window, bound)
+        if floor > bound:
+            continue
         pieces = _pieces(bounds, bound * len(query.codes) + 0.5, shape, window)
         first, block, tile = count, 0, 0
         for piece in range(len(pieces)):
@@ -60,6 +62,7 @@ def rank_slides(
             for row in range(distances.shape[0]):
                 for column in range(distances.shape[1]):
                     if distances[row, column] <= own_limit:
+                        windows[count, _PRIORITY] = max(distances[row, column], floor)
                         windows[count, _SLIDE], windows[count, _DISTANCE] = number, distances[row, column]
                         windows[count, _ROW], windows[count, _COLUMN] = top + row, left + column
                         windows[count, _HEIGHT], windows[count, _WIDTH] = window

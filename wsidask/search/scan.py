@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wsidask.search.bits import brief
 from wsidask.search.blocks import Numbers
-from wsidask.search.proposals import Probes
 from wsidask.search.query import prepare
 from wsidask.search.ranking import Windows, rank_slides
 from wsidask.search.request import Request
-from wsidask.search.shard import ROWS, Part
+from wsidask.search.shard import CODES, COLUMNS, ROWS, Part, Shard
+from wsidask.search.table import count_matches
 from wsidask.search.team import Team
 from wsidask.search.top import Top, hits_of
 
@@ -24,14 +25,13 @@ class Scan:
         self.fewest_tiles = (len(self.query.codes) + 1) // 2
 
     def search(self, parts: Sequence[Part]) -> None:
-        probes = Probes(np.unique(self.query.codes), 2**32, 0) if self.query.scheme else None
         batches: list[tuple[Part, Numbers]] = []
         for part in parts:
             slots = part.eligible(self.fewest_tiles)[0]
-            if probes:
-                slots = slots[probes.matches(part.shard)[slots] > 0]
+            if self.query.scheme:
+                slots = slots[self._shared_codes(part.shard)[slots] > 0]
             else:
-                self.count_windows(part.shard.slides[ROWS:].take(slots, axis=1))
+                self.count_windows(part.shard, slots)
             batches += [(part, batch) for batch in self.batches(part, slots, settled=bool(batches))]
         self.team.each(lambda batch: self.top.add(hits_of(self.rank(*batch, self.top.limit))), batches)
 
@@ -52,6 +52,22 @@ class Scan:
         self.top.count(proposals)
         return windows
 
-    def count_windows(self, shapes: Numbers) -> None:
-        down, across = np.maximum(shapes - [[self.query.rows - 1], [self.query.columns - 1]], 1)
-        self.top.count(int(down @ across))
+    def count_windows(self, shard: Shard, slots: Numbers) -> None:
+        self.top.count(_windows(shard.slides, slots, self.query.rows, self.query.columns))
+
+    def _shared_codes(self, shard: Shard) -> Numbers:
+        """How many of the query's codes each slide holds."""
+        table, codes = shard.arrays.table, shard.arrays.codes
+        counts, *read = count_matches(
+            table, codes, shard.slides[CODES], np.unique(self.query.codes), 2**32, 0
+        )
+        shard.check_look_up(*read)
+        return counts
+
+
+@brief
+def _windows(slides: Numbers, slots: Numbers, rows: int, columns: int) -> int:
+    count = 0
+    for slot in slots:
+        count += max(slides[ROWS, slot] - rows + 1, 1) * max(slides[COLUMNS, slot] - columns + 1, 1)
+    return count

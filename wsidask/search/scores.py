@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import LANES, brief, integer, kernel, least, load_first, popcount, prefetch, step
+from wsidask.search.bits import LANES, integer, least, load_first, popcount, prefetch, step
 from wsidask.search.blocks import Codes, Numbers
 
 Scores = NDArray[np.uint16]
@@ -34,7 +34,7 @@ def _score(majority: np.uint64, firm: np.uint64, group: tuple[np.uint64, np.uint
     )
 
 
-@kernel
+@step
 def order_slides(lists: Codes, offsets: Numbers, slots: Numbers, groups: Groups) -> tuple[Numbers, int]:
     """The slides by the score of their best list for each group, and how many come first for having none."""
     halves, sums = np.empty(len(lists) + LANES, np.uint8), np.zeros(len(slots), np.int64)
@@ -64,20 +64,26 @@ def order_slides(lists: Codes, offsets: Numbers, slots: Numbers, groups: Groups)
     return order, bare
 
 
-@kernel
-def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Groups) -> tuple[Scores, Scores]:
+@step
+def score_blocks(
+    summaries: Codes, offsets: Numbers, slots: Numbers, groups: Groups, first: int, top: int
+) -> tuple[Scores, Scores]:
     """Each slide's score with its best block for each group, and each block's.
 
     A block's is its slide's plus what the group that minds least would lose by taking that block instead.
+    After the `first` slides their number doubles, until the later half adds none to the `top` few.
     """
     blocks = longest = 0
     for index in range(len(slots)):
         length = offsets[slots[index] + 1] - offsets[slots[index]]
         blocks, longest = blocks + length, max(longest, length)
     of_slides, of_blocks = np.empty(len(slots), np.uint16), np.empty(blocks, np.uint16)
-    of_blocks[:] = SCORES
-    scores, done = np.empty(longest, np.uint16), 0
+    scores, done, end = np.empty(longest, np.uint16), 0, first
     for index in range(len(slots)):
+        if index == end:
+            if cut_off(of_slides[end // 2 : end], integer(1)) >= cut_off(of_slides[:end], top):
+                return of_slides[:end], of_blocks[:done]
+            end *= 2
         own = summaries[offsets[slots[index]] : offsets[slots[index] + 1]]
         following = slots[min(index + 1, len(slots) - 1)]
         for word in range(
@@ -93,7 +99,8 @@ def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Gro
             for block in range(len(own)):
                 best = min(best, scores[block])
             for block in range(len(own)):
-                losses[block] = min(losses[block], np.uint16((scores[block] - best) * _FINENESS))
+                loss = np.uint16((scores[block] - best) * _FINENESS)
+                losses[block] = min(losses[block], loss) if number else loss
             score += _FINENESS * groups.weights[number] * best
         of_slides[index] = whole = np.uint16(score)
         for block in range(len(own)):
@@ -102,7 +109,7 @@ def score_blocks(summaries: Codes, offsets: Numbers, slots: Numbers, groups: Gro
     return of_slides, of_blocks
 
 
-@brief
+@step
 def cut_off(scores: Scores, count: int) -> int:
     """The lowest score that `count` of the scores do not exceed; for a large count, by a sample."""
     stride, counts = max(count // _ENOUGH, 1), np.zeros(2 * SCORES, np.int32)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
 from wsidask.search.bits import brief
-from wsidask.search.blocks import Numbers, from_blocks, to_blocks
+from wsidask.search.blocks import Blocks, Codes, Numbers, from_blocks, to_blocks
 from wsidask.search.summaries import summarise_slide
-from wsidask.search.table import build_table
+from wsidask.search.table import Table, build_table, table_bits
 
 SHARD_TILES = 2**24
 
@@ -19,7 +19,8 @@ SHARD_TILES = 2**24
 CODES, BLOCKS, SUMMARIES, LISTS, ROWS, COLUMNS = range(6)
 _OFFSETS = {"codes": CODES, "blocks": BLOCKS, "summaries": SUMMARIES, "lists": LISTS}
 
-Check = Callable[[str, Numbers, Numbers], None]
+Check = Callable[[str, Numbers, Numbers], bool]
+"""Raises an error if ranges of an array's rows are damaged. True says that all of the array is sound."""
 
 
 def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
@@ -41,38 +42,61 @@ def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
     return arrays
 
 
+class Arrays(NamedTuple):
+    """For a kernel that chooses what to read. Only `slides` has been checked.
+
+    The kernel must stay within bounds whatever the others hold, and tell its caller which rows to check.
+    """
+
+    slides: Numbers
+    codes: Codes
+    blocks: Blocks
+    summaries: Codes
+    lists: Codes
+    table: Table
+
+
 class Shard:
-    """A segment's arrays. `check(name, starts, stops)` is called with the rows of each before their use."""
+    """A segment's arrays. No result leaves a search before the rows that it rests on are checked."""
 
     def __init__(self, arrays: Mapping[str, NDArray[Any]], check: Check | None = None) -> None:
         self._arrays = {name: np.asarray(array).view() for name, array in arrays.items()}
         for array in self._arrays.values():
             array.flags.writeable = False  # so that each kernel compiles for one type
         self._check = check
-        self._checked: set[str] = set()
+        self._unchecked = set(arrays if check else ())
 
     def __len__(self) -> int:
         return len(self._arrays["slides"]) - 1
 
-    def length(self, name: str) -> int:
-        return len(self._arrays[name])
+    def check(self, name: str, starts: Numbers, stops: Numbers) -> None:
+        if self._check and name in self._unchecked and self._check(name, starts, stops):
+            self._unchecked.discard(name)
 
-    def read(self, name: str, starts: Numbers, stops: Numbers) -> NDArray[Any]:
-        """A whole array, of which only the given ranges may be used."""
-        if self._check:
-            self._check(name, starts, stops)
-        return self._arrays[name]
+    def check_look_up(self, read: Numbers, tiles: Numbers) -> None:
+        """Check what `count_matches` has read."""
+        if self._unchecked:
+            self.check("buckets", read[0], read[0] + 2)
+            self.check("postings", read[1], read[2])
+            self.check("codes", tiles, tiles + 1)
 
     def whole(self, name: str) -> NDArray[Any]:
-        if name not in self._checked:
-            self.read(name, np.array([0]), np.array([self.length(name)]))
-            self._checked.add(name)
+        if name in self._unchecked:
+            self.check(name, np.array([0]), np.array([len(self._arrays[name])]))
         return self._arrays[name]
 
     def of_slides(self, name: str, slots: Numbers) -> NDArray[Any]:
         """A whole array, of which only the given slides' rows may be used."""
-        offsets = self.slides[_OFFSETS[name]]
-        return self.read(name, offsets[slots], offsets[1:][slots])
+        if name in self._unchecked:
+            offsets = self.slides[_OFFSETS[name]]
+            self.check(name, offsets[slots], offsets[1:][slots])
+        return self._arrays[name]
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        held = self._arrays
+        table = Table(held["buckets"], held["postings"], *table_bits(len(held["codes"])))
+        return Arrays(self.slides, held["codes"], held["blocks"], held["summaries"], held["lists"], table)
 
     @cached_property
     def slides(self) -> Numbers:
@@ -99,9 +123,21 @@ class Part(NamedTuple):
     shard: Shard
     slides: NDArray[np.int32]
 
+    def among(self, eligible: NDArray[np.bool_]) -> "Part":
+        """This part, less the slides that are not eligible, by their numbers."""
+        return Part(self.shard, _among(self.slides, eligible))
+
     def eligible(self, fewest_tiles: int) -> tuple[Numbers, int]:
         """The slots to search that have enough tissue, and the tiles of all the slides to search."""
         return _eligible(self.shard.tiles, self.slides, fewest_tiles)
+
+
+@brief
+def _among(numbers: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[np.int32]:
+    kept = np.empty_like(numbers)
+    for slot in range(len(numbers)):
+        kept[slot] = numbers[slot] if numbers[slot] >= 0 and eligible[numbers[slot]] else -1
+    return kept
 
 
 @brief

@@ -1,12 +1,21 @@
 """The hash table from a code's low 32 bits to the tiles that share them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import brief, integer, popcount
+from wsidask.search.bits import integer, kernel, popcount, prefetch
 from wsidask.search.blocks import Codes, Numbers
 
 _TILES_PER_BUCKET = 8
+
+
+class Table(NamedTuple):
+    buckets: NDArray[np.uint32]
+    postings: NDArray[np.uint32]
+    bucket_bits: int
+    tile_bits: int
 
 
 def table_bits(tiles: int) -> tuple[int, int]:
@@ -14,10 +23,12 @@ def table_bits(tiles: int) -> tuple[int, int]:
     return max(tiles // _TILES_PER_BUCKET, 1).bit_length() - 1, max(tiles - 1, 1).bit_length()
 
 
+@kernel
 def keys_of(codes: Codes, bucket_bits: int) -> Numbers:
     """Each code's hash, shifted so that its bucket is the upper word. Its tag tops the lower word."""
-    keys = (codes.astype(np.uint32) * np.uint32(0x9E3779B1)).astype(np.int64)
-    keys <<= bucket_bits
+    keys = np.empty(len(codes), np.int64)
+    for index in range(len(codes)):
+        keys[index] = (integer(codes[index]) * 0x9E3779B1 & 0xFFFFFFFF) << bucket_bits
     return keys
 
 
@@ -32,37 +43,35 @@ def build_table(codes: Codes) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
     return buckets.astype(np.uint32), keys.astype(np.uint32)
 
 
-@brief
-def read_postings(
-    postings: NDArray[np.uint32], ranges: Numbers, keys: Numbers, tile_bits: int, most: int
-) -> Numbers:
-    """Rows of tile, next tile and key's number, for the postings with a key's tag, at most `most` a key."""
-    room = 0
-    for key in range(len(keys)):
-        room += min(ranges[1, key] - ranges[0, key], most)
-    found, count = np.empty((3, room), np.int64), 0
-    for key in range(len(keys)):
-        stride = max(1, -((ranges[0, key] - ranges[1, key]) // most))
-        for place in range(ranges[0, key], ranges[1, key], stride):
-            posting = integer(postings[place])
-            if (posting ^ (keys[key] & 0xFFFFFFFF)) >> tile_bits == 0:
-                tile = posting & ((1 << tile_bits) - 1)
-                found[0, count], found[1, count], found[2, count] = tile, tile + 1, key
-                count += 1
-    return found[:, :count]
+@kernel
+def count_matches(
+    table: Table, stored: Codes, offsets: Numbers, codes: Codes, most: int, within_bits: int
+) -> tuple[Numbers, Numbers, Numbers]:
+    """For each slide, how many of the codes it has a tile near, going by at most `most` postings a code.
 
-
-@brief
-def count_matches(stored: Codes, offsets: Numbers, found: Numbers, codes: Codes, within_bits: int) -> Numbers:
-    """For each slide, how many of the codes it has a found tile within some bits of."""
+    Also returns what it read: rows of each code's bucket, first posting and end posting; and the tiles.
+    """
+    keys, read, room = keys_of(codes, table.bucket_bits), np.empty((3, len(codes)), np.int64), 0
+    for key in range(len(keys)):
+        read[0, key] = bucket = keys[key] >> 32
+        read[2, key] = min(integer(table.buckets[bucket + 1]), len(table.postings))
+        read[1, key] = min(integer(table.buckets[bucket]), read[2, key])
+        prefetch(table.postings, read[1, key])
+        room += min(read[2, key] - read[1, key], most)
     counts, last = np.zeros(len(offsets) - 1, np.int64), np.zeros(len(offsets) - 1, np.int64)
-    for index in range(found.shape[1]):
-        tile, key = found[0, index], found[2, index]
-        if popcount(stored[tile] ^ codes[key]) <= within_bits:
-            low, high = 0, len(counts)
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if offsets[middle] <= tile else (low, middle)
-            counts[low] += last[low] <= key
-            last[low] = key + 1
-    return counts
+    tiles, count = np.empty(room, np.int64), 0
+    for key in range(len(keys)):
+        for place in range(read[1, key], read[2, key], max(1, -((read[1, key] - read[2, key]) // most))):
+            posting = integer(table.postings[place])
+            if (posting ^ (keys[key] & 0xFFFFFFFF)) >> table.tile_bits:
+                continue
+            tiles[count] = tile = min(posting & ((1 << table.tile_bits) - 1), len(stored) - 1)
+            count += 1
+            if popcount(stored[tile] ^ codes[key]) <= within_bits:
+                low, high = 0, len(counts)
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    low, high = (middle, high) if offsets[middle] <= tile else (low, middle)
+                counts[low] += last[low] <= key
+                last[low] = key + 1
+    return counts, read, tiles[:count]

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar
+from functools import cache
+from typing import NamedTuple, TypeVar
 
 _Item = TypeVar("_Item")
 
 
-@dataclass(frozen=True)
-class Team:
-    pool: ThreadPoolExecutor
+class Team(NamedTuple):
     threads: int
 
     def each(self, work: Callable[[_Item], bool | None], items: Sequence[_Item]) -> None:
-        """Work through the items in order, on this thread and the pool's, until one gives True."""
+        """Work through the items in order, on this thread and any idle helpers, until one gives True."""
         pending = iter(items)
 
         def drain() -> None:
@@ -23,7 +21,14 @@ class Team:
             finally:
                 list(pending)  # leave the other threads nothing to do
 
-        futures = [self.pool.submit(drain) for _ in range(min(self.threads, len(items)) - 1)]
+        futures = [_helpers(self.threads - 1).submit(drain) for _ in range(min(self.threads, len(items)) - 1)]
         drain()
         for future in futures:
-            future.result()
+            if not future.cancel():
+                future.result()
+
+
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    """All searches share them: starting a thread takes as long as a tenth of a small search."""
+    return ThreadPoolExecutor(count, "wsidask-search")

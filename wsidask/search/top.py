@@ -25,8 +25,8 @@ def merge(founds: Iterable[Found], request: Request, patients: Patients) -> Foun
 
 
 def hits_of(windows: NDArray[np.float64], floor: float = 0.0, penalty: float = 0.0) -> list[Hit]:
-    """Hits from rows of slide, distance, row, column, rows and columns."""
-    return [(max(window[1] + penalty, floor), *window) for window in windows.tolist()]
+    """Hits from rows of the fields of HIT."""
+    return [(max(priority + penalty, floor), *rest) for priority, *rest in windows.tolist()]
 
 
 class Top:

@@ -59,7 +59,7 @@ class WholeSlideSearch:
         codes = shard.of_slides("codes", slots)
         distances = _inter_near(self._codes, codes, 1, shard.slides[CODES], slots, _SAMPLE_TILES)
         corners, shapes = np.zeros((2, len(slots))), shard.slides[ROWS:, slots]
-        self._top.add(hits_of(np.vstack([part.slides[slots], distances, corners, shapes]).T))
+        self._top.add(hits_of(np.vstack([distances, part.slides[slots], distances, corners, shapes]).T))
         self._top.count(len(slots))
 
 

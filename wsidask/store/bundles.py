@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from wsidask.compiling import for_python
 from wsidask.store import cache
 from wsidask.store.nodes import Ref, checksum, damaged, read_checked, read_node, write_node
 from wsidask.store.objects import Objects
@@ -110,17 +111,17 @@ class MappedBundle:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self.arrays = {name: bundle.map(name) for name in bundle.names}
-        self._unverified = {name: np.ones(_blocks(a.nbytes), bool) for name, a in self.arrays.items()}
+        self._unverified = {
+            name: np.ones(_blocks(a.nbytes), bool) for name, a in self.arrays.items() if a.size
+        }
 
-    def check(self, name: str, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> None:
-        """Verify ranges of an array's first axis."""
-        unverified = self._unverified.get(name)
-        if unverified is None:
-            return
-        stride, count = np.int64(self.arrays[name][:1].nbytes), len(unverified)
-        opened = np.bincount(starts * stride // BLOCK_BYTES, minlength=count)[:count]
-        closed = np.bincount(-(-(stops * stride) // BLOCK_BYTES), minlength=count)[:count]
-        self._verify(name, unverified, np.flatnonzero(unverified & (np.cumsum(opened - closed) > 0)))
+    def check(self, name: str, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> bool:
+        """Verify ranges of an array's first axis, and say whether all of the array now is."""
+        if (unverified := self._unverified.get(name)) is not None:
+            blocks = _touched(unverified, starts, stops, self.arrays[name].strides[0])
+            if len(blocks):
+                self._verify(name, unverified, blocks)
+        return name not in self._unverified
 
     def check_all(self) -> None:
         for name, unverified in list(self._unverified.items()):
@@ -131,6 +132,21 @@ class MappedBundle:
         unverified[blocks] = False
         if not unverified.any():
             self._unverified.pop(name, None)
+
+
+@for_python()
+def _touched(
+    among: NDArray[np.bool_], starts: NDArray[np.int64], stops: NDArray[np.int64], row_bytes: int
+) -> NDArray[np.int64]:
+    """Which of some blocks hold a part of these ranges of rows."""
+    left, blocks, count = among.copy(), np.empty(len(among), np.int64), 0
+    for index in range(len(starts)):
+        end = min(-(-stops[index] * row_bytes // BLOCK_BYTES), len(among))
+        for block in range(starts[index] * row_bytes // BLOCK_BYTES, end):
+            if left[block]:
+                left[block], blocks[count] = False, block
+                count += 1
+    return blocks[:count]
 
 
 def _blocks(nbytes: int) -> int:

@@ -96,11 +96,7 @@ class Snapshot:
     def search(
         self, segments: Collection[SegmentRef], request: Request, eligible: NDArray[np.bool_], threads: int
     ) -> Found:
-        eligible = np.append(eligible, False)  # What -1 finds, even if no slide is left.
-        parts = [
-            Part(segment.shard, np.where(eligible[slides], slides, np.int32(-1)))
-            for segment, slides in self.open(segments)
-        ]
+        parts = [Part(segment.shard, slides).among(eligible) for segment, slides in self.open(segments)]
         return search(parts, request, self.patients, threads)
 
     def open(self, refs: Collection[SegmentRef]) -> list[tuple[Segment, NDArray[np.int32]]]:
