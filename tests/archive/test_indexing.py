@@ -149,6 +149,23 @@ def test_a_removed_slide_stays_out_even_if_moved_until_it_is_restored(index, fol
     assert list(states(index())) == ["other.tiff", "slide-002.tiff"]
 
 
+def test_later_slides_of_a_removed_patient_stay_out_until_one_is_restored(index, folder, tmp_path):
+    patients = ["Case-x", "p2", "p3", "case-x", "p2", "CASE-X"]
+    table = pd.DataFrame({"slide": [f"slide-00{number}" for number in range(6)], "patient": patients})
+    archive = index(metadata=table[:3])
+    archive.remove("slide-001.tiff", patient="Case-x")
+    write_slides(folder, [3, 4])
+    archive = index(metadata=table[1:])
+    assert (archive.last_run.withheld, list(states(archive))) == (3, ["slide-002.tiff", "slide-004.tiff"])
+    archive.compact(now=True)
+    assert not any(b"case-x" in content.lower() for content in contents(tmp_path / "store").values())
+    assert index(folder / "slide-003.tiff", metadata=table, restore=True).last_run.indexed == [
+        "slide-003.tiff"
+    ]
+    write_slides(folder, [5])
+    assert index(metadata=table).last_run.indexed == ["slide-005.tiff"]
+
+
 def test_metadata_is_amended_without_encoding_and_survives_a_rerun(index, folder):
     table = pd.DataFrame(
         {"slide": ["slide-000", "slide-001", "ghost"], "diagnosis": ["a", "b", "c"], "x": "1"}

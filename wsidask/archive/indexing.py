@@ -70,7 +70,7 @@ class IndexRun:
     """With the reason. It includes slides that failed for good in an earlier run."""
     vanished: list[str] = field(default_factory=list)
     withheld: int = 0
-    """Files that were passed over because their slides were removed."""
+    """Files that were passed over because they, or their patients, were removed."""
     unmatched_rows: list[str] = field(default_factory=list)
     unmatched_slides: list[str] = field(default_factory=list)
 

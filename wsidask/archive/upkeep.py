@@ -42,7 +42,9 @@ def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]
             for e in writer.entries.values()
             if e.slide_id in named or (e.patient or "").casefold() in folded
         ]
-        return Change(erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed))
+        return Change(
+            erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed, folded)
+        )
 
     return sorted(writer.commit(erase).erase)
 

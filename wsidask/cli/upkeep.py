@@ -69,7 +69,9 @@ def remove(
     store: options.Store,
     slides: Annotated[list[str] | None, Argument(metavar="[SLIDE]...", help="Ids or URLs.")] = None,
     slide: Annotated[list[str] | None, Option(hidden=True)] = None,
-    patient: Annotated[list[str] | None, Option(help="Remove every slide of this patient.")] = None,
+    patient: Annotated[
+        list[str] | None, Option(help="Remove every slide of this patient, later ones too.")
+    ] = None,
     storage_option: options.StorageOption = None,
     store_option: options.StoreOption = None,
 ) -> None:

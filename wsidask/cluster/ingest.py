@@ -18,6 +18,7 @@ from wsidask.store.compaction import FAN_IN, Merge, undersized
 from wsidask.store.describing import Descriptions
 from wsidask.store.manifest import Fit, OutdatedError
 from wsidask.store.names import assign_ids
+from wsidask.store.removals import patient_text
 from wsidask.store.writer import Change, Writer
 
 _COMMIT_SHARE, _MOST_COMMIT_SECONDS = 0.01, 30
@@ -92,7 +93,9 @@ def _admit(writer: Writer, fit: Fit | None, done: Sequence[Encoded], description
             if current.key and _passing(entry, current):
                 continue
             new = entry.inheriting(current)
-        elif entry.url in writer.removals:
+        elif (
+            entry.url in writer.removals or patient_text(descriptions.apply(entry).patient) in writer.removals
+        ):
             continue
         elif entry.slide_id in writer.entries or entry.slide_id in put:
             others = [*writer.entries.values(), *put.values()]

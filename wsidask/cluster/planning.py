@@ -16,6 +16,7 @@ from wsidask.storage import StorageOptions
 from wsidask.store.catalogue import Entry
 from wsidask.store.describing import Descriptions, MetadataSource
 from wsidask.store.names import assign_ids
+from wsidask.store.removals import patient_text
 from wsidask.store.writer import Writer
 from wsidask.version import __version__
 
@@ -47,7 +48,7 @@ class Plan:
     descriptions: Descriptions
     moves: list[Move]
     restored: list[str]
-    """URLs and digests to strike from the removals."""
+    """URLs, digests and patients to strike from the removals."""
     withheld: int
     vanished: list[str]
     jobs: list[Job] = field(default_factory=list)
@@ -84,6 +85,11 @@ def plan(writer: Writer, intake: Intake) -> Plan:
         entry = result.descriptions.apply(
             known or Entry(slide_id=ids[file.url], url=file.url, state="failed")
         )
+        if not known and (patient := patient_text(entry.patient)) in removals:
+            if not intake.restore:
+                result.withheld += 1
+                continue
+            restored.append(patient)
         resolution = Resolution.of(entry.metadata, intake.mpp or entry.mpp)
         unfitted = writer.manifest.fit is None
         if unfitted or _due(entry, resolution) or (entry.stamp != file.stamp and file.url not in moved):
