@@ -10,8 +10,7 @@ import argparse
 import multiprocessing
 import os
 import re
-import socket
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
@@ -28,6 +27,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from scripts import mosaic
 from tests.proxy import Proxy
+from tests.s3 import s3_server
 from wsidask.recipe import Recipe
 from wsidask.slides import Tiling, digest, discover, open_slide, stat
 
@@ -190,20 +190,10 @@ def peak_memory(path):
 def minio():
     import s3fs
 
-    keys = {"AWS_ACCESS_KEY_ID": "dummy-access-key", "AWS_SECRET_ACCESS_KEY": "dummy-secret-key"}
-    os.environ.update(keys, AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
-    settings = dict(zip(["MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"], keys.values(), strict=True))
-    settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    with tempfile.TemporaryDirectory() as disk:
-        command, quiet = ["minio", "server", disk, "--address", address], subprocess.DEVNULL
-        with subprocess.Popen(command, env=os.environ | settings, stdout=quiet, stderr=quiet) as server:
-            try:
-                time.sleep(2)
-                yield s3fs.S3FileSystem(endpoint_url=f"http://{address}"), f"http://{address}"
-            finally:
-                server.kill()
+    if not shutil.which("minio"):
+        sys.exit("this part needs MinIO on PATH")
+    with tempfile.TemporaryDirectory() as disk, s3_server(disk) as endpoint:
+        yield s3fs.S3FileSystem(endpoint_url=endpoint), endpoint
 
 
 def serve_proxy(upstream, pipe):
