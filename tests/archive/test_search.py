@@ -73,6 +73,19 @@ def test_filters_and_caps_apply_before_the_cut(coded, proposals):
     assert [hit.rank for hit in hits] == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_slice_of_hits_is_hits(coded):
+    hits = coded.search(SLIDES[4][1][1:3, 2:5], k=6)
+    assert hits[1:3].to_pandas()["rank"].tolist() == [2, 3]
+    assert (hits[:1].vote(), hits[:1].route) == ({hits[0].diagnosis: 1}, "scan")
+
+
+def test_a_batch_gives_what_its_queries_give_one_by_one(coded):
+    queries = [matrix[: 1 + number % 3, :4] for number, (_, matrix) in enumerate(SLIDES)]
+    assert coded.search_many(iter(queries), k=5) == [coded.search(query, k=5) for query in queries]
+    with pytest.raises(NotFoundError, match="absent"):
+        coded.search_many([*queries, Region("absent")])
+
+
 def test_a_hit_has_its_columns_then_the_metadata(coded):
     hits = coded.search(slide="slide-004", box=(512, 256, 768, 512), include_own=True, k=1)
     expected = {

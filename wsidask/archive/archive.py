@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -167,7 +168,9 @@ class Archive:
     def search_many(
         self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]
     ) -> Batch:
-        return Batch(self.search(query, mpp=mpp, **options) for query in queries)
+        """The hits of each query. Several run at once."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return Batch(pool.map(partial(self.search, mpp=mpp, **options), queries))
 
     def search_annotations(
         self,

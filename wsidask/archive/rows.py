@@ -1,7 +1,7 @@
 """Results as rows: records that read by key or by attribute, in a sequence that converts to pandas."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
 
 from wsidask.tables import Value
 
@@ -38,6 +38,19 @@ class Rows(list[R]):
     def __init__(self, rows: Iterable[R], columns: Sequence[str]) -> None:
         super().__init__(rows)
         self.columns = list(columns)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> R: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> R | Self:
+        """A slice can do all that the whole can."""
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        rows = type(self).__new__(type(self))
+        vars(rows).update(vars(self))
+        rows.extend(super().__getitem__(index))
+        return rows
 
     def to_dicts(self) -> list[dict[str, Any]]:
         return [dict(row._values) for row in self]
