@@ -52,10 +52,11 @@ def test_every_encoder(index, encoder, tmp_path):
     """Slides little larger than a tile offer the fit few crops, which keeps SIFT quick."""
     archive = index(write_slides(tmp_path / "smaller", range(6), side_px=131), encoder=encoder)
     assert archive.recipe.encoder == encoder
+    assert archive.recipe.hasher == ("contrastive" if encoder == "texture" else "itq")
     assert_finds_like_tissue(wsidask.open(archive.url))
 
 
-@pytest.mark.parametrize("hasher", ["itq", "lsh", "tpca", "bfa", "ba", "ksh"])
+@pytest.mark.parametrize("hasher", ["contrastive", "itq", "lsh", "tpca", "bfa", "ba", "ksh"])
 def test_every_hasher_at_fewer_bits(index, hasher):
     archive = wsidask.open(index(hasher=hasher, bits=12).url)
     assert (archive.recipe.hasher, archive.recipe.bits) == (hasher, 12)

@@ -13,7 +13,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     tile_mpp: float = 1.0
     mask: str = "auto"
     encoder: str = "texture"
-    hasher: str = "itq"
+    hasher: str = "contrastive"
     bits: int = 64
     proposals: str = "auto"
     """The route that a search takes unless it names one."""
@@ -56,6 +56,8 @@ def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: A
         raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     asked = PRESETS.get(preset or "", {}) | {name: v for name, v in options.items() if v is not None}
     if stored is None:
+        if asked.get("encoder", "texture") != "texture":  # Only there is the contrastive hash known to gain.
+            asked.setdefault("hasher", "itq")
         return Recipe(**asked)
     for name, value in asked.items():
         if value != getattr(stored, name):

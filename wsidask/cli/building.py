@@ -46,7 +46,10 @@ def index(
     encoder: Annotated[
         str | None, Option(help="texture (default), sift, histogram, cooccurrence, or a model.")
     ] = None,
-    hasher: Annotated[str | None, Option(help="itq (default), lsh, tpca, bfa, ba or ksh.")] = None,
+    hasher: Annotated[
+        str | None,
+        Option(help="contrastive (default for texture), itq (for others), lsh, tpca, bfa, ba or ksh."),
+    ] = None,
     bits: Annotated[int | None, Option(min=1, max=64, help="The length of a code. [default: 64]")] = None,
     preset: Annotated[str | None, Option(help="A named recipe: zheng.")] = None,
     label_column: options.LabelColumn = None,
