@@ -8,6 +8,7 @@ import wsidask
 from tests.evaluation.archives import annotate
 from tests.support import all_codes, running_cluster, write_slides
 from wsidask.demo import draw_tissue, write_slide
+from wsidask.encoding import Model
 from wsidask.errors import InputError
 from wsidask.evaluation import evaluate
 from wsidask.maps import similarity_map
@@ -120,3 +121,12 @@ def test_the_zheng_preset(index, tmp_path):
     others = archive.search(paths[1])
     assert (len(others), others.proposals) == (0, 0)
     assert any("no proposals" in note for note in others.notes)
+
+
+@pytest.mark.parametrize(("slow", "crops"), [(False, 4 * 256), (True, 512)])
+def test_a_slow_encoder_is_fitted_on_fewer_crops(index, slow, crops, tmp_path, monkeypatch):
+    fit_hasher, rows = Model.fit_hasher, []
+    monkeypatch.setattr(Model, "slow", slow)
+    monkeypatch.setattr(Model, "fit_hasher", lambda *given: rows.append(len(given[1])) or fit_hasher(*given))
+    index(write_slides(tmp_path / "four", range(4)), encoder="histogram")
+    assert rows == [crops]

@@ -20,6 +20,7 @@ from wsidask.store.objects import Objects
 
 SAMPLE_SLIDES, SAMPLE_TILES = 2000, 8192
 _MOST_TILES_A_SLIDE = 256
+_OBSERVED_TILES, _FEWEST_SLOW_TILES = 1024, 512
 
 
 class _Rows(NamedTuple):
@@ -34,7 +35,8 @@ class Sample:
     objects: Objects
     model: Model
     jobs: Sequence[Job]
-    tiles: int
+    least_tiles: int
+    most_tiles: int
     labels: Labels
     observe: bool
 
@@ -53,13 +55,14 @@ class Sample:
             entry = replace(entry, cell_px=grid.cell_px, **facts)
         else:
             describe: Callable[[Any], Any] = model.observe if self.observe else model.features
-            with isolated(partial(job.reading.crops, model.recipe, model.input_px, self.tiles)) as steps:
+            counts = self.least_tiles, self.most_tiles
+            with isolated(partial(job.reading.crops, model.recipe, model.input_px, *counts)) as steps:
                 parts = [crops if crops.ndim == 2 else describe(crops) for crops in steps]
             if not parts:
                 return None
             values = np.concatenate(parts)
             return _Rows(values, [self.labels.of_slide(entry.slide_id)] * len(values))
-        chosen = np.random.default_rng(len(features)).permutation(len(features))[: self.tiles]
+        chosen = np.random.default_rng(len(features)).permutation(len(features))[: self.most_tiles]
         classes = self.labels.of_cells(entry.slide_id, tissue.shape, entry.cell_px, entry.origin_px)
         return _Rows(features[chosen], classes[tissue][chosen].tolist())
 
@@ -74,13 +77,17 @@ def fit(
     else:
         labels = Labels()
 
+    def share(tiles: int) -> int:
+        return min(-(-tiles // min(len(jobs), SAMPLE_SLIDES)), _MOST_TILES_A_SLIDE)
+
     def sample(observe: bool) -> list[_Rows]:
-        tiles = min(-(-SAMPLE_TILES // min(len(jobs), SAMPLE_SLIDES)), _MOST_TILES_A_SLIDE)
+        most = share(_OBSERVED_TILES if observe else SAMPLE_TILES)
+        least = share(_FEWEST_SLOW_TILES) if model.slow else most
         found: list[_Rows] = []
         for start in range(0, len(jobs), SAMPLE_SLIDES):
             runs = tasks.spread(shuffled[start : start + SAMPLE_SLIDES])
             works = (
-                Sample(objects, model, run, tiles, labels.only(j.entry.slide_id for j in run), observe)
+                Sample(objects, model, run, least, most, labels.only(j.entry.slide_id for j in run), observe)
                 for run in runs
             )
             found += [rows for run in tasks.map(works) for rows in run if rows]

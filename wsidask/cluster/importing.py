@@ -49,9 +49,9 @@ class Importing(Reading):
         for start in range(0, len(cells), 1024):
             yield cells[start : start + 1024], features[nearest_first[kept[start : start + 1024]]]
 
-    def crops(self, recipe: Recipe, input_px: int, count: int) -> Iterator[object]:
+    def crops(self, recipe: Recipe, input_px: int, least: int, most: int) -> Iterator[object]:
         features = self._load()[1]
-        yield features[np.random.default_rng(len(features)).permutation(len(features))[:count]]
+        yield features[np.random.default_rng(len(features)).permutation(len(features))[:most]]
 
     def _load(self) -> tuple[NDArray[np.float64], NDArray[np.float32], dict[str, Any]]:
         try:

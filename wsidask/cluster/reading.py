@@ -67,11 +67,14 @@ class Reading:
             }
             yield Tiling(slide, recipe, mpp, input_px).estimate()._asdict()
 
-    def crops(self, recipe: Recipe, input_px: int, count: int) -> Iterator[object]:
-        """Batches of random crops of tissue. The seed is the slide's own, wherever its file lies."""
+    def crops(self, recipe: Recipe, input_px: int, least: int, most: int) -> Iterator[object]:
+        """Batches of random crops of tissue: within the limits, as many as the slide has tissue tiles.
+
+        The seed is the slide's own, wherever its file lies.
+        """
         with open_slide(self.file, self.options) as slide:
             tiling = Tiling(slide, recipe, self.resolution.given(slide.mpp), input_px)
             seed = xxhash.xxh32_intdigest(tiling.tissue.tobytes())
-            crops = tiling.sample(count, seed)
+            crops = tiling.sample(min(max(int(tiling.tissue.sum()), least), most), seed)
         for start in range(0, len(crops), 64):
             yield crops[start : start + 64]

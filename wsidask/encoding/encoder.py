@@ -24,6 +24,8 @@ class Encoder:
     whitening = 0.0
     """How far ITQ evens out the principal components of these features: 0 not at all, 1 fully."""
     learns_from_tiles = False
+    slow = False
+    """Whether a tile takes so long that a small archive's fit should take fewer crops."""
 
     def __init__(self, recipe: Recipe, settings: Settings, arrays: Arrays) -> None:
         self.recipe, self.settings, self.arrays = recipe, settings, arrays

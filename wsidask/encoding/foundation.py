@@ -18,6 +18,8 @@ _loaded: dict[tuple[str, str | None], "Network"] = {}
 
 
 class Foundation(Encoder):
+    slow = True
+
     @classmethod
     def pin(cls, recipe: Recipe) -> dict[str, str]:
         _require_extra(recipe.encoder)

@@ -51,6 +51,10 @@ class Model:
         return self._encoder_class.learns_from_tiles
 
     @property
+    def slow(self) -> bool:
+        return self._encoder_class.slow
+
+    @property
     def supervised(self) -> bool:
         return self.recipe.hasher == "ksh"
 

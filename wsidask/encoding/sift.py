@@ -13,7 +13,7 @@ OBSERVED_PER_TILE, MOST_OBSERVED = 32, 40_000
 
 class Sift(Encoder):
     version = "2"
-    learns_from_tiles = True
+    learns_from_tiles = slow = True
 
     def observe(self, tiles: Tiles) -> Features:
         found = (descriptors(tile) for tile in tiles)
