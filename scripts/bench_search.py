@@ -261,7 +261,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--slides", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument(
-        "--rival-slides", type=int, default=10_000, help="the size of FAISS's IVF and multi-hash"
+        "--rival-slides", type=int, default=100_000, help="the archive for FAISS's approximate indexes"
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
