@@ -6,6 +6,7 @@ misreading the work, and no credential in it can reach Dask's logs. Keep these n
 
 import asyncio
 import pickle
+import sys
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -37,7 +38,9 @@ class _Delivery:
 
 def deliver(parcel: Parcel, *arguments: Any) -> bytes:
     """On a worker: do the work. An error is returned, not raised."""
-    worker = (arguments[0] if arguments else get_worker()).address
+    host = arguments[0] if arguments else get_worker()
+    _stop_profiler(host)
+    worker = host.address
     try:
         if parcel.version != __version__:
             raise ClusterError(
@@ -52,6 +55,12 @@ def deliver(parcel: Parcel, *arguments: Any) -> bytes:
         result = ClusterError(redact(f"a worker failed with {type(error).__name__}: {error}"))
         result.add_note(redact(traceback.format_exc()))
     return pickle.dumps(result)
+
+
+def _stop_profiler(worker: Any) -> None:
+    """Python 3.11 can deadlock if it collects garbage while Dask's profiler samples the threads."""
+    if sys.version_info < (3, 12) and (sampling := worker.periodic_callbacks.pop("profile", None)):
+        worker.loop.add_callback(sampling.stop)
 
 
 async def deliver_now(parcel: Parcel, dask_worker: object) -> bytes:
