@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 from xml.etree.ElementTree import Element, ParseError
 
@@ -59,6 +59,11 @@ def read_annotations(location: Location, options: StorageOptions | None = None) 
             name = f"{name} ({number})"
         annotations[name] = Annotation(name, label or None, shape, _is_json(content))
     return list(annotations.values())
+
+
+def joined(annotations: list[Annotation]) -> Annotation:
+    """The regions of one file as one."""
+    return replace(annotations[0], shape=_union([marked.shape for marked in annotations]))
 
 
 def _start(content: bytes) -> bytes:

@@ -14,10 +14,12 @@ from wsidask.storage import Location, redact
 if TYPE_CHECKING:
     from shapely.geometry.base import BaseGeometry
 
+    from wsidask.annotations import Annotation
+
 
 @dataclass(frozen=True, repr=False)
 class Region:
-    """A box or a polygon on a slide, in level-0 pixels. With neither, the whole slide."""
+    """A box or a polygon in level-0 pixels, or an annotation, on a slide. With none, the whole slide."""
 
     slide: Location
     """A slide's id in the archive, or the URL of any slide."""
@@ -27,11 +29,15 @@ class Region:
     height: float | None = None
     polygon: "BaseGeometry | None" = None
     name: str = ""
+    annotation: "Annotation | None" = None
 
     def __post_init__(self) -> None:
         given = [side for side in (self.x, self.y, self.width, self.height) if side is not None]
-        if given and (len(given) < 4 or self.polygon is not None):
-            raise InputError("a region takes either x, y, width and height, or a polygon")
+        forms = bool(given) + (self.polygon is not None) + (self.annotation is not None)
+        if 0 < len(given) < 4 or forms > 1:
+            raise InputError("a region takes either x, y, width and height, or a polygon, or an annotation")
+        if self.annotation is not None and not hasattr(self.annotation, "on"):
+            raise InputError("a region's annotation must be one of those that read_annotations returns")
         if given and not (all(map(math.isfinite, given)) and min(given[2:]) > 0):
             raise InputError(f"a box needs finite sides above zero, not {','.join(map(str, given))}")
         if self.polygon is not None and not getattr(self.polygon, "area", 0) > 0:
@@ -40,11 +46,19 @@ class Region:
     def __repr__(self) -> str:
         return f"Region({redact(str(self.slide))!r}, bounds={self.bounds})"
 
+    def on(self, origin_px: tuple[int, int]) -> "Region":
+        """With its annotation as a polygon, now that it is known where the slide's scanned area begins."""
+        if self.annotation is None:
+            return self
+        return Region(
+            self.slide, polygon=self.annotation.on(origin_px), name=self.name or self.annotation.name
+        )
+
     @property
     def bounds(self) -> tuple[float, float, float, float] | None:
         """Left, top, right and bottom; None for the whole slide."""
-        if self.polygon is not None:
-            return self.polygon.bounds
+        if shape := self.annotation.shape if self.annotation else self.polygon:
+            return shape.bounds
         if self.x is None or self.y is None or self.width is None or self.height is None:
             return None
         return self.x, self.y, self.x + self.width, self.y + self.height

@@ -20,6 +20,7 @@ from tests.slides.writers import (
     tissue,
     whole,
     write_dicom,
+    write_leica,
     write_svs,
     write_tiff,
 )
@@ -209,33 +210,8 @@ def test_philips_levels_padded_to_whole_tiles(tmp_path):
 
 
 def test_leica_scans_lie_where_openslide_puts_them(tmp_path):
-    def image(view, *levels):
-        planes = "".join(
-            f'<dimension sizeX="{w}" sizeY="{h}" r="{r}" ifd="{ifd}"/>'
-            for r, (w, h, ifd) in enumerate(levels)
-        )
-        return (
-            f'<image><creationDate>2020</creationDate><device model="SCN400" version="1"/>'
-            f'<pixels sizeX="{levels[0][0]}" sizeY="{levels[0][1]}">{planes}</pixels>'
-            '<view sizeX="{}" sizeY="{}" offsetX="{}" offsetY="{}"/>'.format(*(500 * side for side in view))
-            + "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>"
-            "<illuminationSettings>"
-            "<numericalAperture>0.7</numericalAperture><illuminationSource>brightfield</illuminationSource>"
-            "</illuminationSettings></scanSettings></image>"
-        )
-
-    xml = (
-        '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
-        '<collection sizeX="1024000" sizeY="768000">'
-        + image((2048, 1536, 0, 0), (1024, 768, 0))
-        + image((512, 512, 100, 200), (512, 512, 1), (128, 128, 2))
-        + image((512, 512, 1400, 1000), (512, 512, 3), (128, 128, 4))
-        + "</collection></scn>"
-    )
     first, second = tissue(512, 512), marked(512, 512)
-    with tifffile.TiffWriter(tmp_path / "x.scn") as tiff:
-        for page in glass(768, 1024, 0), first, reduced(first, 4), second, reduced(second, 4):
-            tiff.write(page, tile=(128, 128), description=xml, compression="zlib", metadata=None)
+    write_leica(tmp_path / "x.scn", first, second)
     expected = glass(1536, 2048, 255)
     expected[200:712, 100:612], expected[1000:1512, 1400:1912] = first, second
     assert np.array_equal(whole(tmp_path / "x.scn"), expected)

@@ -161,3 +161,35 @@ def read_tiles(path, options=None, **settings):
 def difference(first, second):
     assert np.shape(first) == np.shape(second)
     return np.abs(np.asarray(first, np.int16) - second).mean()
+
+
+def write_leica(path, first, second):
+    """Two scans of 512 px at 0.5 microns a pixel, at (100, 200) and (1400, 1000) on the glass."""
+
+    def image(view, *levels):
+        planes = "".join(
+            f'<dimension sizeX="{w}" sizeY="{h}" r="{r}" ifd="{ifd}"/>'
+            for r, (w, h, ifd) in enumerate(levels)
+        )
+        return (
+            f'<image><creationDate>2020</creationDate><device model="SCN400" version="1"/>'
+            f'<pixels sizeX="{levels[0][0]}" sizeY="{levels[0][1]}">{planes}</pixels>'
+            '<view sizeX="{}" sizeY="{}" offsetX="{}" offsetY="{}"/>'.format(*(500 * side for side in view))
+            + "<scanSettings><objectiveSettings><objective>20</objective></objectiveSettings>"
+            "<illuminationSettings>"
+            "<numericalAperture>0.7</numericalAperture><illuminationSource>brightfield</illuminationSource>"
+            "</illuminationSettings></scanSettings></image>"
+        )
+
+    xml = (
+        '<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">'
+        '<collection sizeX="1024000" sizeY="768000">'
+        + image((2048, 1536, 0, 0), (1024, 768, 0))
+        + image((512, 512, 100, 200), (512, 512, 1), (128, 128, 2))
+        + image((512, 512, 1400, 1000), (512, 512, 3), (128, 128, 4))
+        + "</collection></scn>"
+    )
+    with tifffile.TiffWriter(path) as tiff:
+        for page in glass(768, 1024, 0), first, reduced(first, 4), second, reduced(second, 4):
+            tiff.write(page, tile=(128, 128), description=xml, compression="zlib", metadata=None)
+    return path

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from wsidask.archive import upkeep
 from wsidask.archive.hits import Batch, Hits, views
-from wsidask.archive.queries import Image, Query, QueryLike, origin_of, resolve
+from wsidask.archive.queries import Image, Query, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
 from wsidask.archive.version import Version
@@ -183,14 +183,10 @@ class Archive:
         """One query for each region in a QuPath, ASAP or ImageScope file, except those off the tissue."""
         from wsidask.annotations import read_annotations
 
-        batch, skipped, origin_px = Batch(), [], origin_of(self._version, slide)
+        batch, skipped = Batch(), []
         for marked in read_annotations(annotation, self._version.slide_options):
             try:
-                batch.append(
-                    self.search(
-                        Region(slide, polygon=marked.on(origin_px), name=marked.name), mpp=mpp, **options
-                    )
-                )
+                batch.append(self.search(Region(slide, annotation=marked), mpp=mpp, **options))
             except NoTissueError as error:
                 skipped.append(f"{marked.name}: {error}")
         if not batch:

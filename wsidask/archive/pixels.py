@@ -41,7 +41,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
         own = next((entry for entry in twins if entry.digest == content), None)
     try:
         with open_slide(file, source.slide_options) as slide:
-            mpp = _resolution(source, slide, mpp, own)
+            mpp, region = _resolution(source, slide, mpp, own), region.on(slide.origin_px)
             size, cell_px = (slide.width_px, slide.height_px), source.recipe.cell_px(mpp)
             inside = region.cells(*size, grid_shape(*size, cell_px), cell_px)
             window = bounding_window(inside)
@@ -50,7 +50,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
         raise type(error)(f"{file.url}: {error}") from None
     marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices]
     patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
-    return Query(marked, region, mpp, own, patient, region.bounds is None, notes=notes)
+    return Query(marked, region, mpp, own, patient, region.bounds is None, region.name, notes)
 
 
 def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, own: Entry | None) -> Query:

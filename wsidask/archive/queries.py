@@ -1,6 +1,6 @@
 """From what the user marked to a code matrix."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -51,16 +51,6 @@ def resolve(source: Version, given: QueryLike, mpp: float | None) -> Query:
     return query
 
 
-def origin_of(source: Version, slide: Location) -> tuple[int, int]:
-    """Where a slide's scanned area begins."""
-    if entry := _indexed(source, slide):
-        return entry.origin_px
-    from wsidask.slides import open_slide
-
-    with open_slide(slide, source.slide_options) as opened:
-        return opened.origin_px
-
-
 def _indexed(source: Version, slide: Location) -> Entry | None:
     """The slide's entry, or None for a file outside the archive, even one named like a slide in it."""
     if (entry := source.exact(slide)) or _is_file(source, slide):
@@ -77,12 +67,12 @@ def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
         return _of_entry(source, entry, region)
     from wsidask.archive.pixels import of_region
 
-    return replace(of_region(source, region, entry.url if entry else region.slide, mpp), name=region.name)
+    return of_region(source, region, entry.url if entry else region.slide, mpp)
 
 
 def _of_entry(source: Version, entry: Entry, region: Region) -> Query:
     """A region of an indexed slide is cut from its stored codes, with no pixel read."""
-    matrix = source.snapshot.matrix(entry)
+    matrix, region = source.snapshot.matrix(entry), region.on(entry.origin_px)
     inside = region.cells(entry.width_px, entry.height_px, matrix.shape, entry.cell_px)
     marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[bounding_window(inside).slices]
     return Query(marked, region, entry.mpp, entry, entry.patient, region.bounds is None, region.name)

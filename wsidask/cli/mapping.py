@@ -65,12 +65,9 @@ def map_slide(
     if corners:
         query = Region(query_slide or slide, corners[0], corners[1], corners[2], corners[3])
     elif annotation:
-        from shapely import union_all
+        from wsidask.annotations import joined, read_annotations
 
-        from wsidask.annotations import read_annotations
-
-        shapes = [marked.shape for marked in read_annotations(annotation, storage)]
-        query = Region(query_slide or slide, polygon=union_all(shapes))
+        query = Region(query_slide or slide, annotation=joined(read_annotations(annotation, storage)))
     found = similarity_map(
         slide,
         query,

@@ -102,7 +102,7 @@ def _add_region(
 ) -> NDArray[np.bool_]:
     """Add the region's tissue tiles to the reference, and return their cells."""
     size, cell_px = (slide.width_px, slide.height_px), recipe.cell_px(mpp)
-    inside = region.cells(*size, grid_shape(*size, cell_px), cell_px)
+    inside = region.on(slide.origin_px).cells(*size, grid_shape(*size, cell_px), cell_px)
     used = np.zeros_like(inside)
     for cells, tiles in Tiling(slide, recipe, mpp, recipe.tile_px, bounding_window(inside)).batches():
         used.flat[cells] = inside.flat[cells]
