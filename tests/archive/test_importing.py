@@ -49,3 +49,11 @@ def test_an_image_finds_imported_features_through_the_matching_encoder(tmp_path,
         tmp_path / "h5", tmp_path / "store", encoder="texture", tile_mpp=1.0, client=client
     )
     assert [(hit.slide_id, hit.distance) for hit in archive.search(slides[1], k=1)] == [("slide-001.h5", 0)]
+
+
+@pytest.mark.parametrize("offset_px", [0, 127, 128, 129])
+def test_no_patch_is_lost_wherever_the_tissue_begins(tmp_path, client, offset_px):
+    cells, features = np.argwhere(np.ones((4, 5))), np.random.default_rng(0).normal(size=(20, 96))
+    write(tmp_path / "h5/clam.h5", cells, features, 256, origin=(offset_px, offset_px))
+    tissue = wsidask.import_features(tmp_path / "h5", tmp_path / "store", client=client).codes("clam").tissue
+    assert np.array_equal(np.argwhere(tissue), cells + (offset_px >= 128))

@@ -36,7 +36,8 @@ class Importing(Reading):
         yield {"digest": digest(self.file, self.options)}
         corners, features, facts = self._load()
         cell_px = float(facts.get("patch_size_level0") or _spacing(corners) or recipe.tile_px)
-        snapped = np.rint(corners / cell_px).astype(np.int64).clip(0)
+        # Halves go up. Rounding them to even would put neighbours in one cell.
+        snapped = np.floor(corners / cell_px + 0.5).astype(np.int64).clip(0)
         sides = np.array([facts.get("level0_width", 0), facts.get("level0_height", 0)], np.int64)
         width_px, height_px = np.maximum(sides, np.ceil((snapped.max(0, initial=0) + 1) * cell_px)).tolist()
         rows, columns = int(height_px / cell_px), int(width_px / cell_px)
