@@ -233,6 +233,15 @@ def test_survey_reads_headers_and_foresees_failures(folder, client):
     assert "4 slides: 3 readable, 1 failed. A full run would encode about 12 tiles" in found.summary()
 
 
+def test_survey_takes_the_key_column_that_its_error_asks_for(folder, client):
+    names = [f"slide-00{number}" for number in range(3)]
+    table = pd.DataFrame({"scan": names, "next": [*names[1:], names[0]], "mpp": [0.5, 1, 2]})
+    with pytest.raises(InputError, match="--key-column"):
+        wsidask.survey(folder, metadata=table, client=client)
+    found = wsidask.survey(folder, metadata=table, key_column="next", client=client)
+    assert [row.mpp for row in found] == [2, 0.5, 1]
+
+
 def test_a_name_that_is_not_utf_8_is_indexed_and_known_again(index, folder):
     (folder / "slide-000.tiff").rename(folder / os.fsdecode(b"caf\xe9.tiff"))
     assert states(index())["caf\\xe9.tiff"] == "indexed"

@@ -44,6 +44,7 @@ def survey(
     sources: Location | Iterable[Location],
     *,
     metadata: "Location | DataFrame | None" = None,
+    key_column: str | None = None,
     mpp: float | None = None,
     tile_px: int | None = None,
     tile_mpp: float | None = None,
@@ -57,7 +58,8 @@ def survey(
     model = Model.create(choose_recipe(None, tile_px=tile_px, tile_mpp=tile_mpp))
     files = discover(listed(sources), storage_options)
     ids = assign_ids((file.url for file in files), [])
-    descriptions = MetadataSource(metadata, storage_options).match({name: url for url, name in ids.items()})
+    table = MetadataSource(metadata, storage_options, key_column, columns=())
+    descriptions = table.match({name: url for url, name in ids.items()})
     descriptions.report()
     jobs = []
     for file in files:

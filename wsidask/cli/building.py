@@ -101,6 +101,7 @@ def index(
 def survey(
     sources: options.Sources,
     metadata: Annotated[str | None, Option(metavar="TABLE", help="A table with an mpp column.")] = None,
+    key_column: options.KeyColumn = None,
     mpp: options.Mpp = None,
     tile_px: options.TilePx = None,
     tile_mpp: options.TileMpp = None,
@@ -114,6 +115,7 @@ def survey(
     found = wsidask.survey(
         sources,
         metadata=metadata,
+        key_column=key_column,
         mpp=mpp,
         tile_px=tile_px,
         tile_mpp=tile_mpp,
