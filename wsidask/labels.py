@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError
 from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
-from wsidask.tables.values import Value, fold
+from wsidask.tables.values import MISSING, Value, fold
 
 if TYPE_CHECKING:
     from shapely import Geometry
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from wsidask.annotations import Annotation
 
 LABEL_COLUMNS = ("diagnosis", "label", "class")
+NO_LABEL = MISSING - {"-"}
+"""What tables write in place of a label. A minus may be one, beside a plus."""
 UNANNOTATED = "normal"
 """The class of tissue that lies outside every annotation of an annotated slide."""
 
@@ -31,6 +33,11 @@ def label_column(columns: Collection[str], asked: str | None = None) -> str | No
     return next(
         (known[name] for name in ([asked.casefold()] if asked else LABEL_COLUMNS) if name in known), None
     )
+
+
+def label_in(metadata: Mapping[str, Value], column: str | None) -> str | None:
+    cell = metadata.get(column or "")
+    return None if cell is None or fold(str(cell)) in NO_LABEL else str(cell)
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,7 @@ class Labels:
         Labels that differ only in letter case or padding are one class, under its commonest spelling.
         """
         column = label_column({name: None for row in metadata.values() for name in row}, column)
-        cells = {name: row.get(column) for name, row in metadata.items()} if column else {}
-        slides = {name: text for name, cell in cells.items() if cell is not None and (text := str(cell))}
+        slides = {name: label for name, row in metadata.items() if (label := label_in(row, column))}
         regions = _read_folder(annotations, metadata, options) if annotations else {}
         drawn = [region.label for marked in regions.values() for region in marked if region.label]
         spelling = spellings([*slides.values(), *drawn], [UNANNOTATED] if regions else [])

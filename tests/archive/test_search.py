@@ -235,3 +235,31 @@ def test_a_picture_says_that_its_patient_is_unknown(drawn, tmp_path):
     archive.metadata(pd.DataFrame({"slide": ["fine.tiff"], "patient": ["p1"]}))
     hits = archive.search(Image.fromarray(draw_tissue("glands", 256, 256)), mpp=1.0)
     assert "patient is unknown" in hits.notes[0]
+
+
+def test_a_patient_is_the_same_in_any_letter_case_of_any_table(tmp_path):
+    archive = wsidask.index_codes(SLIDES[:4], tmp_path, metadata=CASES[:4])
+    archive.metadata(pd.DataFrame({"slide": ["slide-001"], "patient": ["P0"]}))
+    assert archive.status()["patients"] == 2
+    for own in "slide-000", "slide-001":
+        assert {hit.slide_id for hit in archive.search(Region(own, 768, 768, 512, 512))} == {"slide-003"}
+
+
+@pytest.mark.parametrize("mark", ["NA", "n/a", "'--", "#N/A"])
+def test_a_mark_for_a_missing_cell_is_no_patient_and_no_diagnosis(tmp_path, mark):
+    def answers(cell, store):
+        table = CASES.copy()
+        table.loc[[0, 4, 8], "patient"] = table.loc[[1, 5], "diagnosis"] = cell
+        archive = wsidask.index_codes(SLIDES, tmp_path / store, metadata=table)
+        hits = archive.search(Region("slide-000", 768, 768, 512, 512), per_slide=1)
+        classes = [feature["properties"].get("classification") for feature in hits.to_geojson()["features"]]
+        scores = wsidask.evaluate(archive, sizes=[1], queries=10, k=5, where={"age": (40, 50)})
+        all_scores = wsidask.evaluate(archive, sizes=[1], queries=10, k=5)
+        return [hit.slide_id for hit in hits], hits.vote(), classes, scores.summary, all_scores.summary
+
+    assert answers(mark, "marked") == answers("", "blank")
+
+
+def test_a_minus_is_a_diagnosis(tmp_path):
+    archive = wsidask.index_codes(SLIDES[:3], tmp_path, metadata=CASES[:3].assign(diagnosis=["-", "+", "-"]))
+    assert archive.search(random_matrix(77)[:1, :1], per_slide=1).vote() == {"-": 2, "+": 1}

@@ -1,4 +1,6 @@
+import re
 import shutil
+from html import unescape
 from pathlib import Path
 
 import imagecodecs
@@ -95,6 +97,8 @@ def test_a_lost_or_replaced_slide_gets_a_placeholder(hits, folder, tmp_path, rep
         if replacement:
             shutil.copy(folder / "slides" / replacement, file)
         page = page_of(hits)
+        with pytest.raises(wsidask.WsidaskError, match=reason):
+            hits[0].pixels()
     finally:
         shutil.move(tmp_path / "kept", file)
     lost = [hit.rank for hit in hits if hit.url == str(file)]
@@ -177,3 +181,21 @@ def test_the_command_reads_a_signed_query_and_keeps_the_signature_out(folder, s3
     assert "Signature" in signed
     assert "Signature" not in page.html
     assert "dummy-access-key" not in page.html
+
+
+def test_all_that_is_written_goes_to_the_users_own_endpoint(folder, s3):
+    archive = wsidask.open(folder / "archive.zarr", storage_options=s3.options)
+    hits = archive.search(slide="a.tiff", box=(256, 0, 512, 512), k=1)
+    hits.save_report(f"{s3.url}/report.html")
+    views.write_masks(archive, f"{s3.url}/masks.html")
+    views.write_geojson(hits, s3.url)
+    written = {path.rpartition("/")[2] for path in s3.fs.ls(s3.url)}
+    assert written == {"report.html", "masks.html", f"{hits[0].slide_id}.hits.geojson"}
+
+
+@pytest.mark.parametrize("part", [slice(1, None), slice(None, None, -1), slice(3, 5)])
+def test_each_hit_of_a_slice_keeps_its_own_diagnosis(hits, part, monkeypatch):
+    monkeypatch.setattr(report, "REPORT_PICTURES", 3)
+    html = page_of(hits[part]).html
+    shown = re.findall(r'<p class="label c\d+">(.*)</p>|<td>([^<]*)</td></tr>', html)
+    assert [unescape("".join(label)) for label in shown] == [hit.diagnosis for hit in hits[part]]

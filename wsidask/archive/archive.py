@@ -106,6 +106,10 @@ class Archive:
         return self._fanout.client if self._fanout else None
 
     @property
+    def storage_options(self) -> StorageOptions | None:
+        return self._version.slide_options
+
+    @property
     def version(self) -> int:
         return self._version.snapshot.manifest.version
 
@@ -118,7 +122,7 @@ class Archive:
         old = self._version.snapshot
         while (manifest := manifests.latest(self._objects, old.manifest)) != old.manifest:
             with suppress(OutdatedError), reading_version(self._objects, manifest.version):
-                self._version = Version(old.successor(manifest), self._version.slide_options)
+                self._version = Version(old.successor(manifest), self.storage_options)
                 break
         return self
 
@@ -184,7 +188,7 @@ class Archive:
         from wsidask.annotations import read_annotations
 
         batch, skipped = Batch(), []
-        for marked in read_annotations(annotation, self._version.slide_options):
+        for marked in read_annotations(annotation, self.storage_options):
             try:
                 batch.append(self.search(Region(slide, annotation=marked), mpp=mpp, **options))
             except NoTissueError as error:
@@ -250,7 +254,7 @@ class Archive:
         columns: Sequence[str] | None = None,
     ) -> list[str]:
         """Amend metadata from a table, with no slide read. Returns the ids of the slides that changed."""
-        source = MetadataSource(table, self._version.slide_options, key_column, patient_column, columns)
+        source = MetadataSource(table, self.storage_options, key_column, patient_column, columns)
         return self._write(lambda writer: upkeep.amend(writer, source))
 
     def remove(self, *slides: Location | Iterable[Location], patient: str | Iterable[str] = ()) -> list[str]:
@@ -283,7 +287,7 @@ class Archive:
         progress: bool = True,
     ) -> Self:
         """Fit the hash again on all slides and publish the new codes at once."""
-        options = self._version.slide_options
+        options = self.storage_options
         self._write(
             lambda w: upkeep.refit(w, self.client, workers, label_column, annotations, options, progress)
         )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from wsidask.archive.queries import Query
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
-from wsidask.labels import label_column, spellings
+from wsidask.labels import label_column, label_in, spellings
 from wsidask.region import Region
 from wsidask.search import Found
 from wsidask.storage import Location
@@ -91,8 +91,7 @@ class Hits(Rows[Hit]):
     def labels(self, column: str | None = None) -> list[str | None]:
         """Each hit's diagnosis, in one spelling where they differ in letter case."""
         column = label_column(self.source.columns, column)
-        cells = (hit.entry.metadata.get(column or "") for hit in self)
-        labels = [None if cell is None else str(cell) for cell in cells]
+        labels = [label_in(hit.entry.metadata, column) for hit in self]
         spelling = spellings(filter(None, labels))
         return [spelling[label] if label else None for label in labels]
 
@@ -134,6 +133,10 @@ class Batch(list[Hits]):
 
     def _repr_html_(self) -> str:
         return str(views().hits_html(self))
+
+
+def answers(hits: Hits | Batch) -> list[Hits]:
+    return [hits] if isinstance(hits, Hits) else hits
 
 
 def views() -> ModuleType:

@@ -90,8 +90,8 @@ class Search:
         leaves_out = not self.include_own and bool(query.own or query.patient)
         if leaves_out and query.own:
             eligible[source.number(query.own)] = False
-        if leaves_out and query.patient in snapshot.patient_numbers:
-            eligible &= snapshot.patients != snapshot.patient_numbers[query.patient]
+        if leaves_out and (patient := (query.patient or "").casefold()) in snapshot.patient_numbers:
+            eligible &= snapshot.patients != snapshot.patient_numbers[patient]
         if leaves_out and not query.patient:
             notes.append("The query's patient is unknown, so only its own slide was left out.")
         elif (

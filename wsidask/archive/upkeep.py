@@ -30,18 +30,14 @@ def amend(writer: Writer, source: MetadataSource) -> list[str]:
 def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]) -> list[str]:
     if not slide_ids and not patients:
         raise InputError("name the slides to remove, or a patient")
-    known = {entry.patient.casefold() for entry in writer.entries.values() if entry.patient}
+    known = {entry.patient_key for entry in writer.entries.values() if entry.patient}
     for patient in patients:
         if patient.casefold() not in known:
             raise NotFoundError(f"the archive has no patient {patient!r}" + ": it knows none" * (not known))
     named, folded = set(slide_ids), {patient.casefold() for patient in patients}
 
     def erase() -> Change:
-        doomed = [
-            e
-            for e in writer.entries.values()
-            if e.slide_id in named or (e.patient or "").casefold() in folded
-        ]
+        doomed = [e for e in writer.entries.values() if e.slide_id in named or e.patient_key in folded]
         return Change(
             erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed, folded)
         )

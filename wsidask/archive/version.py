@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from wsidask.errors import NotFoundError
+from wsidask.errors import NotFoundError, SlideError
 from wsidask.recipe import Recipe
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.catalogue import Entry
@@ -43,8 +43,13 @@ class Version:
         return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))
 
     def open_slide(self, entry: Entry) -> "Slide":
+        """A file that has been replaced is refused, since its pixels are not those that were searched."""
         from wsidask.slides import open_slide
 
         if not entry.url:
             raise NotFoundError(f"{entry.slide_id} was indexed from codes, so it has no pixels")
-        return open_slide(entry.url, self.slide_options)
+        slide = open_slide(entry.url, self.slide_options)
+        if entry.size and slide.size_bytes != entry.size:
+            slide.close()
+            raise SlideError("the file has changed since it was indexed; run wsidask index again")
+        return slide

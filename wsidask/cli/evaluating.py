@@ -70,7 +70,6 @@ def evaluate(
             scans=scans,
             depth=depth,
             seed=seed,
-            storage_options=options.fsspec_options(storage_option),
             k=k,
             distance=distance,
             proposals=proposals,

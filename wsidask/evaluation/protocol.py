@@ -58,8 +58,9 @@ def evaluate(
         archive = Archive(archive, storage_options=storage_options)
 
     normal = [normal] if isinstance(normal, str) else normal
+    storage = archive.storage_options if storage_options is None else storage_options
     truth, where, notes = _gather(
-        archive, label_column, annotations, normal, options.get("where") or {}, storage_options
+        archive, label_column, annotations, normal, options.get("where") or {}, storage
     )
     trial, outcomes = Trial(archive, truth, {**options, "k": k, "where": where}, depth), list[Outcome]()
     for side in sides:
@@ -117,7 +118,7 @@ def _gather(
         notes.append(f"{unlabelled:,} slides have no label, and were left out of the queries and the hits.")
         others = [name for name in everything if name not in truth.numbers]
         by_id = {"slide_id": Not(others) if len(others) < len(truth.numbers) else list(truth.numbers)}
-        where = by_id if annotations or not column else {column: Not(None), **where}
+        where = by_id if annotations or where or not column else {column: Not(labelling.NO_LABEL)}
     if unknown := sum(not entry.patient for entry in truth.entries):
         notes.append(
             f"The patients of {unknown:,} of the {len(truth.entries):,} slides are unknown, so each "

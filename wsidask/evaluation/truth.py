@@ -92,8 +92,8 @@ class Truth:
         self._labels = [merged.get(name, name) for name in (labels.of_slide(n) or "" for n in self.numbers)]
         self._codes = {name: code for code, name in enumerate(dict.fromkeys(self._labels))}
         self._coded = np.array([self._codes[name] for name in self._labels])
-        patients = {entry.patient: n for n, entry in enumerate(self.entries) if entry.patient}
-        self._patients = np.array([patients.get(e.patient or "", n) for n, e in enumerate(self.entries)])
+        patients = {entry.patient_key: n for n, entry in enumerate(self.entries) if entry.patient}
+        self._patients = np.array([patients.get(e.patient_key, n) for n, e in enumerate(self.entries)])
         self.tiles = np.array([entry.tiles for entry in self.entries])
 
     def queries(self, slide: int, side: int) -> dict[str, NDArray[np.int32]]:

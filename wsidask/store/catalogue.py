@@ -38,6 +38,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     settled_by: str = ""
     """For a failure that would only recur: the release of wsidask that met it."""
 
+    @property
+    def patient_key(self) -> str:
+        """What one patient's slides share, however each table spelt the id. Empty if it is unknown."""
+        return (self.patient or "").casefold()
+
     def inheriting(self, current: "Entry") -> "Entry":
         """These codes, under the slide's present name and metadata."""
         return msgspec.structs.replace(

@@ -63,13 +63,13 @@ class Snapshot:
 
     @cached_property
     def patient_numbers(self) -> dict[str, int]:
-        return {entry.patient: number for number, entry in enumerate(self.entries) if entry.patient}
+        return {entry.patient_key: number for number, entry in enumerate(self.entries) if entry.patient}
 
     @cached_property
     def patients(self) -> NDArray[np.int32]:
         """For each slide, a number that it shares with the other slides of its patient."""
         shared = self.patient_numbers
-        return np.array([shared.get(e.patient or "", n) for n, e in enumerate(self.entries)], np.int32)
+        return np.array([shared.get(e.patient_key, n) for n, e in enumerate(self.entries)], np.int32)
 
     @cached_property
     def anonymous(self) -> NDArray[np.bool_]:

@@ -195,6 +195,6 @@ def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[
 
 
 def _one_spelling(patients: list[str]) -> list[str]:
-    """Ids that differ only in letter case are one patient."""
-    first: dict[str, str] = {}
+    """Ids that differ only in letter case are one patient, and a mark such as NA is none."""
+    first = dict.fromkeys([*MISSING, "unknown"], "")
     return [first.setdefault(fold(patient), patient) for patient in patients]

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from wsidask import labels
-from wsidask.archive.hits import Batch, Hit, Hits
+from wsidask.archive.hits import Batch, Hit, Hits, answers
 from wsidask.storage import Location, absolute
 
 Feature = dict[str, Any]
@@ -15,7 +15,7 @@ Feature = dict[str, Any]
 def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str, Any]:
     """One collection of every hit. Each feature names its slide."""
     features = []
-    for number, answer in enumerate([hits] if isinstance(hits, Hits) else hits, 1):
+    for number, answer in enumerate(answers(hits), 1):
         column = labels.label_column(answer.source.columns, label_column)
         query = answer.query.name or ("" if answer is hits else str(number))
         features += [_feature(hit, column, query) for hit in answer]
@@ -32,14 +32,14 @@ def by_slide(hits: Hits | Batch, label_column: str | None = None) -> dict[str, d
 
 def write_geojson(hits: Hits | Batch, folder: Location, label_column: str | None = None) -> list[str]:
     """Write a file for each slide that has hits, and return their addresses."""
-    from wsidask.views.pages import write_text
+    from wsidask.views.pages import storage_options, write_text
 
     files = {
         f"{absolute(folder).rstrip('/')}/{file_name(slide_id)}": collection
         for slide_id, collection in by_slide(hits, label_column).items()
     }
     for address, collection in files.items():
-        write_text(address, json.dumps(collection))
+        write_text(address, json.dumps(collection), storage_options(hits))
     return list(files)
 
 
@@ -64,9 +64,9 @@ def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
         "metadata": {name: str(value) for name, value in row.items() if value is not None},
         **{name: hit[name] for name in ("slide_id", "url", "rank", "distance")},
     }
-    label = hit.entry.metadata.get(label_column or "")
+    label = labels.label_in(hit.entry.metadata, label_column) or ""
     # QuPath refuses a line break in a class, and takes a colon to begin a subclass.
-    if label is not None and (name := " ".join(str(label).replace(":", " ").split())):
+    if name := " ".join(label.replace(":", " ").split()):
         properties["classification"] = {"name": name}
     ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
     return {

@@ -18,7 +18,7 @@ from wsidask.storage import Location
 from wsidask.store.catalogue import Entry
 from wsidask.tables import Where
 from wsidask.views.pages import html_path, render, write_text
-from wsidask.views.pictures import PARALLEL_SLIDES, Picture, as_indexed, embedded, read_or_explain, whole
+from wsidask.views.pictures import PARALLEL_SLIDES, Picture, embedded, read_or_explain, whole
 
 PAGE_SLIDES = 200
 MASK_PX = 400
@@ -55,7 +55,8 @@ def write_masks(
     with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
         for number, (address, page) in enumerate(zip(addresses, pages, strict=True), 1):
             cards = list(zip(page, pool.map(partial(_picture, archive), page), strict=True))
-            write_text(address, sheet(number=number, cards=cards, listed=listed if number == 1 else []))
+            text = sheet(number=number, cards=cards, listed=listed if number == 1 else [])
+            write_text(address, text, archive.storage_options)
     return addresses
 
 
@@ -69,9 +70,7 @@ def _picture(archive: Archive, entry: Entry) -> Picture:
     extent = whole(entry)
     if not extent.width or not extent.height:
         return Picture(extent._replace(width=1, height=1), reason="the slide's size is unknown")
-    [found] = read_or_explain(
-        lambda: as_indexed(archive.open_slide(entry.slide_id), entry), [(extent, MASK_PX)]
-    )
+    [found] = read_or_explain(partial(archive.open_slide, entry.slide_id), [(extent, MASK_PX)])
     width, height = (max(1, round(side * MASK_PX / max(extent))) for side in (extent.width, extent.height))
     thumbnail = white(height, width) if isinstance(found, str) else found
     tissue = archive.codes(entry.slide_id).tissue if entry.key else np.zeros((0, 0), bool)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
+from wsidask.archive.hits import Batch, Hits, answers
 from wsidask.errors import InputError
-from wsidask.labels import label_column, spellings
+from wsidask.labels import label_column, label_in, spellings
 from wsidask.progress import counted
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
@@ -36,7 +37,7 @@ def archive_html(archive: "Archive") -> str:
     """A summary for a notebook. It reads no slide."""
     status = archive.status()
     column = label_column(status["columns"])
-    labels = [str(row[column]) for row in archive.slides() if row[column] is not None] if column else []
+    labels = [label for entry in archive.entries.values() if (label := label_in(entry.metadata, column))]
     tally = Counter(map(spellings(labels).__getitem__, labels))
     return render("archive.html", status=status, tally=dict(tally.most_common()))
 
@@ -48,7 +49,12 @@ def html_path(path: Location) -> str:
     return absolute(path)
 
 
-def write_text(address: str, text: str, options: StorageOptions | None = None) -> None:
+def storage_options(hits: Hits | Batch) -> StorageOptions | None:
+    """Those of the archive that was searched."""
+    return next((answer.source.slide_options for answer in answers(hits)), None)
+
+
+def write_text(address: str, text: str, options: StorageOptions | None) -> None:
     fs, path = locate(address, options)
     if "://" not in address:
         Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -55,14 +55,6 @@ def whole(slide: Slide | Entry) -> Box:
     return Box(0, 0, slide.width_px, slide.height_px)
 
 
-def as_indexed(slide: Slide, entry: Entry) -> Slide:
-    """Refuse a file that has been replaced, since its pixels are not those that were searched."""
-    if entry.size and slide.size_bytes != entry.size:
-        slide.close()
-        raise SlideError("the file has changed since it was indexed; run wsidask index again")
-    return slide
-
-
 def read(slide: Slide, box: Box, max_px: int) -> Pixels:
     """The box, scaled down to at most `max_px` a side."""
     downsample = max(1, box.width / max_px, box.height / max_px)

@@ -9,16 +9,15 @@ from functools import partial
 import numpy as np
 
 from wsidask import labels
-from wsidask.archive.hits import Batch, Hit, Hits
+from wsidask.archive.hits import Batch, Hit, Hits, answers
 from wsidask.archive.version import Version
 from wsidask.errors import WsidaskError
 from wsidask.matrix import CodeMatrix
 from wsidask.region import Region, bounding_window, grid_shape
 from wsidask.slides import Slide, image_slide, open_slide
 from wsidask.storage import Location, public_url, redact
-from wsidask.store.catalogue import Entry
-from wsidask.views.pages import html_path, render, write_text
-from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, as_indexed, embedded, read_or_explain, whole
+from wsidask.views.pages import html_path, render, storage_options, write_text
+from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, embedded, read_or_explain, whole
 from wsidask.views.settings import settings
 
 REPORT_PICTURES, REPORT_PX = 500, 512
@@ -53,54 +52,44 @@ class Section:
 
 def write_report(hits: Hits | Batch, path: Location, label_column: str | None = None) -> None:
     """Write one self-contained HTML page, with the query beside each hit."""
-    address, answers = html_path(path), _answers(hits)
-    options = answers[0].source.slide_options if answers else None
-    write_text(address, report_html(hits, label_column), options)
+    write_text(html_path(path), report_html(hits, label_column), storage_options(hits))
 
 
 def report_html(hits: Hits | Batch, label_column: str | None = None) -> str:
-    sections = _sections(_answers(hits), label_column, REPORT_PICTURES, REPORT_PX)
+    sections = _sections(answers(hits), label_column, REPORT_PICTURES, REPORT_PX)
     return render("report.html", sections=sections, complete=True)
 
 
 def hits_html(hits: Hits | Batch) -> str:
     """The gallery for a notebook, with fewer and smaller pictures."""
-    answers = _answers(hits)
-    sections = _sections(answers[:NOTEBOOK_PICTURES], None, NOTEBOOK_PICTURES, NOTEBOOK_PX)
-    return render("notebook.html", sections=sections, complete=False, omitted=len(answers) - len(sections))
+    every = answers(hits)
+    sections = _sections(every[:NOTEBOOK_PICTURES], None, NOTEBOOK_PICTURES, NOTEBOOK_PX)
+    return render("notebook.html", sections=sections, complete=False, omitted=len(every) - len(sections))
 
 
-def _answers(hits: Hits | Batch) -> list[Hits]:
-    return [hits] if isinstance(hits, Hits) else hits
-
-
-def _sections(answers: Sequence[Hits], label_column: str | None, pictures: int, max_px: int) -> list[Section]:
-    columns = [labels.label_column(hits.source.columns, label_column) for hits in answers]
-    each = max(1, pictures // max(1, len(answers)))
+def _sections(batch: Sequence[Hits], label_column: str | None, pictures: int, max_px: int) -> list[Section]:
+    columns = [labels.label_column(hits.source.columns, label_column) for hits in batch]
+    each = max(1, pictures // max(1, len(batch)))
     by_slide: dict[tuple[Version, str], list[Hit]] = defaultdict(list)
-    for hits in answers:
+    for hits in batch:
         for hit in hits[:each]:
             by_slide[hits.source, hit.slide_id].append(hit)
     with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
-        queries = pool.map(partial(_query_place, max_px=max_px), answers)
+        queries = pool.map(partial(_query_place, max_px=max_px), batch)
         pending = {key: pool.submit(_hit_places, key[0], found, max_px) for key, found in by_slide.items()}
         places = {key: iter(future.result()) for key, future in pending.items()}
     return [
         Section(
             hits, _subject(hits), query, [next(places[hits.source, h.slide_id]) for h in hits[:each]], column
         )
-        for hits, query, column in zip(answers, queries, columns, strict=True)
+        for hits, query, column in zip(batch, queries, columns, strict=True)
     ]
 
 
 def _hit_places(source: Version, hits: Sequence[Hit], max_px: int) -> list[Place]:
     boxes = [Box(hit.x, hit.y, hit.width, hit.height) for hit in hits]
     entry = hits[0].entry
-    return _places(partial(_open_entry, source, entry), whole(entry), boxes, entry.mpp, max_px)
-
-
-def _open_entry(source: Version, entry: Entry) -> Slide:
-    return as_indexed(source.open_slide(entry), entry)
+    return _places(partial(source.open_slide, entry), whole(entry), boxes, entry.mpp, max_px)
 
 
 def _places(
@@ -119,7 +108,7 @@ def _query_place(hits: Hits, max_px: int) -> Place:
     if isinstance(given, np.ndarray):
         opener = partial(image_slide, given)
     elif query.own and isinstance(given, Region):
-        opener = partial(_open_entry, source, query.own)
+        opener = partial(source.open_slide, query.own)
     else:
         opener = partial(open_slide, _location(given), source.slide_options)
     if query.own and query.own.cell_px:

@@ -17,7 +17,6 @@ from wsidask.matrix import CodeMatrix
 from wsidask.slides import Slide
 from wsidask.store.catalogue import Entry
 from wsidask.tables import parse_where
-from wsidask.views.pictures import as_indexed
 
 OPEN_SLIDES = 32
 KEPT_SEARCHES = 64
@@ -61,7 +60,7 @@ class Shelf:
         ]
 
     def _open(self, slide_id: str) -> Slide:
-        slide = as_indexed(self._archive.open_slide(slide_id), self._archive.entry(slide_id))
+        slide = self._archive.open_slide(slide_id)
         weakref.finalize(slide, slide.close)  # Another thread may still be reading when the cache drops it.
         return slide
 
