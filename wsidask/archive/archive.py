@@ -120,7 +120,9 @@ class Archive:
     def refresh(self) -> Self:
         """Move to the newest version. Only what changed is read."""
         old = self._version.snapshot
-        while (manifest := manifests.latest(self._objects, old.manifest)) != old.manifest:
+        while (manifest := manifests.latest(self._objects)) != old.manifest:
+            if not manifest.version:
+                manifests.require(self._objects)
             with suppress(OutdatedError), reading_version(self._objects, manifest.version):
                 self._version = Version(old.successor(manifest), self.storage_options)
                 break
@@ -260,7 +262,7 @@ class Archive:
     def remove(self, *slides: Location | Iterable[Location], patient: str | Iterable[str] = ()) -> list[str]:
         """Hide slides, or all of a patient's, at once and from later runs. `compact` then purges them."""
         self.refresh()
-        named = [self.entry(name).slide_id for group in slides for name in listed(group)]
+        named = [self._version.surely(name).slide_id for group in slides for name in listed(group)]
         return self._write(
             lambda writer: upkeep.remove(writer, named, [str(name) for name in listed(patient)])
         )

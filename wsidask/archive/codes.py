@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive, store_objects
+from wsidask.archive.upkeep import amend
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.recipe import Recipe
@@ -14,7 +15,7 @@ from wsidask.search import SHARD_TILES
 from wsidask.storage import Location, StorageOptions, redact
 from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import even_runs, shard_tiles
-from wsidask.store.describing import Descriptions
+from wsidask.store.describing import Descriptions, MetadataSource
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.segments import new_key, write_segment
 from wsidask.store.writer import Change, Writer
@@ -48,26 +49,26 @@ def index_codes(
 ) -> Archive:
     """Store each slide's code matrix, in place of any that has its id. One shard at a time is in memory."""
     writer = Writer(store_objects(store, storage_options, store_options))
+    table = MetadataSource(metadata, storage_options, key_column, patient_column, columns)
     _refuse_fitted(writer)
     held, tiles = list[_Slide](), 0
     for slide in _slides(pairs):
         if restore or slide.entry.slide_id not in writer.removals:
             if tiles + slide.entry.tiles > SHARD_TILES:
-                _store(writer, held, SHARD_TILES)
+                _store(writer, held, SHARD_TILES, restore)
                 held, tiles = [], 0
             held.append(slide)
             tiles += slide.entry.tiles
-    _store(writer, held, shard_tiles(tiles + sum(ref.tiles for ref in writer.manifest.segments)))
-    archive = Archive(
+    _store(writer, held, shard_tiles(tiles + sum(ref.tiles for ref in writer.manifest.segments)), restore)
+    if metadata is not None:
+        amend(writer, table, restore)
+    return Archive(
         store,
         client=client,
         scheduler=scheduler,
         storage_options=storage_options,
         store_options=store_options,
     )
-    if metadata is not None:
-        archive.metadata(metadata, key_column=key_column, patient_column=patient_column, columns=columns)
-    return archive
 
 
 def _slides(pairs: Iterable[tuple[str, CodeMatrix]]) -> Iterator[_Slide]:
@@ -93,7 +94,7 @@ def _slides(pairs: Iterable[tuple[str, CodeMatrix]]) -> Iterator[_Slide]:
         yield _Slide(Descriptions().apply(entry), matrix.tissue.copy(), matrix.codes[matrix.tissue])
 
 
-def _store(writer: Writer, slides: Sequence[_Slide], limit: int) -> None:
+def _store(writer: Writer, slides: Sequence[_Slide], limit: int, restore: bool) -> None:
     writer.initialise()
     writer.refresh()
     coded = [slide for slide in slides if slide.entry.key]
@@ -120,9 +121,9 @@ def _store(writer: Writer, slides: Sequence[_Slide], limit: int) -> None:
         )
 
     try:
-        writer.commit(add)
+        writer.commit(add, restore=restore)
     except OutdatedError:
-        _store(writer, slides, limit)
+        _store(writer, slides, limit, restore)
 
 
 def _refuse_fitted(writer: Writer) -> None:

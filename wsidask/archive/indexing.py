@@ -1,6 +1,7 @@
 """Building an archive from slides, or from features that were made elsewhere."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
@@ -120,6 +121,12 @@ def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
         pass
 
 
+def _copies(entries: Collection[Entry], read: Iterable[Entry]) -> list[str]:
+    counts = Counter(entry.digest for entry in entries)
+    repeated = {entry.digest for entry in read if entry.tiles and counts[entry.digest] > 1}
+    return sorted(entry.slide_id for entry in entries if entry.digest in repeated)
+
+
 class _Run:
     def __init__(self, store: Location, options: IndexOptions) -> None:
         if unknown := options.keys() - IndexOptions.__optional_keys__:
@@ -225,23 +232,25 @@ class _Run:
         writer = self.writer
 
         def amend() -> Change:
-            put = planned.descriptions.amended(writer)
-            for old, file in planned.moves:
+            put, erase = planned.descriptions.amended(writer), set()
+            for old, file, double in planned.moves:
                 current = put.get(old.slide_id) or writer.entries.get(old.slide_id)
-                if current and current.url == old.url and file.url not in writer.urls:
-                    put[old.slide_id] = replace(current, url=file.url, stamp=file.stamp)
+                if current and current.url == old.url and writer.entry_at(file.url) == double:
+                    put[old.slide_id] = replace(current.absorbing(double), url=file.url, stamp=file.stamp)
+                    erase |= {double.slide_id} if double else set()
             keep = (
                 self.options.get("keep_features")
                 and writer.manifest.fit
                 and not writer.manifest.keep_features
             )
             return Change(
-                put=list(put.values()),
+                put=[*put.values(), *(e for e in planned.barred if e.slide_id not in writer.entries)],
+                erase=erase,
                 removals=writer.removals.without(planned.restored) if planned.restored else None,
                 fields={"keep_features": True} if keep else {},
             )
 
-        writer.commit(amend)
+        writer.commit(amend, restore=bool(self.options.get("restore")))
         self.run.relinked += [move.entry.slide_id for move in planned.moves]
 
     def _report(self, planned: Plan) -> IndexRun:
@@ -267,6 +276,8 @@ class _Run:
             log.warning("%s failed: %s", slide_id, reason)
         if run.empty:
             log.warning("slides with no tile of tissue: %s", some(run.empty))
+        if copies := _copies(self.writer.entries.values(), self.outcomes.values()):
+            log.warning("slides whose files are identical to another's: %s", some(copies))
         if run.vanished:
             log.warning("slides whose files have vanished, and which stay searchable: %s", some(run.vanished))
         log.info("%s", run)

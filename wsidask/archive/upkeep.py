@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError, NotFoundError
 from wsidask.labels import Labels
+from wsidask.progress import counted, log, some
 from wsidask.storage import Location, StorageOptions
+from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import untidy
 from wsidask.store.describing import MetadataSource
 from wsidask.store.garbage import Collected, collect
@@ -18,13 +20,15 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-def amend(writer: Writer, source: MetadataSource) -> list[str]:
+def amend(writer: Writer, source: MetadataSource, restore: bool = False) -> list[str]:
     descriptions = source.match({name: entry.url for name, entry in writer.entries.items()})
     descriptions.report()
-    return [
-        entry.slide_id
-        for entry in writer.commit(lambda: Change(put=[*descriptions.amended(writer).values()])).put
-    ]
+    change = writer.commit(lambda: Change(put=[*descriptions.amended(writer).values()]), restore=restore)
+    if change.erase:
+        log.warning(
+            "removed %s that the table gives to removed patients", counted(len(change.erase), "slide")
+        )
+    return [entry.slide_id for entry in change.put]
 
 
 def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]) -> list[str]:
@@ -35,14 +39,25 @@ def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]
         if patient.casefold() not in known:
             raise NotFoundError(f"the archive has no patient {patient!r}" + ": it knows none" * (not known))
     named, folded = set(slide_ids), {patient.casefold() for patient in patients}
+    doomed: list[Entry] = []
 
     def erase() -> Change:
-        doomed = [e for e in writer.entries.values() if e.slide_id in named or e.patient_key in folded]
+        entries = writer.entries.values()
+        theirs = {entry.digest for entry in entries if entry.digest and entry.patient_key in folded}
+        doomed[:] = [
+            e
+            for e in entries
+            if e.slide_id in named or (e.patient_key in folded if e.patient else e.digest in theirs)
+        ]
         return Change(
             erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed, folded)
         )
 
-    return sorted(writer.commit(erase).erase)
+    removed = sorted(writer.commit(erase).erase)
+    digests = {entry.digest for entry in doomed if entry.digest}
+    if copies := sorted(name for name, entry in writer.entries.items() if entry.digest in digests):
+        log.warning("identical copies of what was removed are still in the archive: %s", some(copies))
+    return removed
 
 
 def compact(writer: Writer, grace_hours: float, client: "Client | None", workers: int | None) -> Collected:

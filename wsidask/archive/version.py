@@ -5,7 +5,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from wsidask.errors import NotFoundError, SlideError
+from wsidask.errors import InputError, NotFoundError, SlideError
 from wsidask.recipe import Recipe
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.catalogue import Entry
@@ -33,11 +33,19 @@ class Version:
         return Columns([entry.metadata | {"slide_id": entry.slide_id} for entry in self.snapshot.entries])
 
     def exact(self, name: Location) -> Entry | None:
-        """The slide that has this id or this URL."""
-        return self.snapshot.by_id.get(str(name)) or self.snapshot.by_url.get(public_url(name))
+        """The slide that has this id or this URL. A path object is never an id."""
+        by_id = self.snapshot.by_id.get(name) if isinstance(name, str) else None
+        return by_id or self.snapshot.by_url.get(public_url(name))
 
     def entry(self, name: Location) -> Entry:
         return self.exact(name) or guess(str(name), self.snapshot.entries)
+
+    def surely(self, name: Location) -> Entry:
+        """As `entry`, but a slide that needed a folder to tell it from another is not guessed without one."""
+        entry = self.entry(name)
+        if "/" in entry.slide_id and "/" not in str(name) and not self.exact(name):
+            raise InputError(f"no slide has the id {str(name)!r}; if {entry.slide_id} is meant, write that")
+        return entry
 
     def number(self, entry: Entry) -> int:
         return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))

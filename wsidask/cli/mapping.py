@@ -68,10 +68,13 @@ def map_slide(
         from wsidask.annotations import joined, read_annotations
 
         query = Region(query_slide or slide, annotation=joined(read_annotations(annotation, storage)))
+    archive = options.open_archive(store, storage_option, store_option) if store else None
+    if archive:
+        options.refuse_namesakes(archive, slide, query_slide)
     found = similarity_map(
         slide,
         query,
-        archive=options.open_archive(store, storage_option, store_option) if store else None,
+        archive=archive,
         descriptor=descriptor,
         metric=metric,
         tile_px=tile_px,

@@ -1,8 +1,11 @@
 """Arguments and options that several commands share."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
+
+from wsidask.errors import InputError
 
 if TYPE_CHECKING:
     from wsidask.archive.archive import Archive
@@ -63,6 +66,17 @@ def parse_box(text: str | None) -> list[float] | None:
 def one_cluster(workers: int | None, scheduler: str | None) -> None:
     if workers and scheduler:
         raise BadParameter("give either --workers or --scheduler")
+
+
+def refuse_namesakes(archive: "Archive", *names: str | None) -> None:
+    """A name typed at a prompt may be both a slide's id and a different file in the current folder."""
+    for name in filter(None, names):
+        entry = archive.entries.get(name)
+        elsewhere = entry and entry.url not in ("", os.path.abspath(name))
+        if entry and elsewhere and os.path.isfile(name) and os.path.getsize(name) != entry.size:
+            raise InputError(
+                f"{name} is both a file here and an indexed slide; write ./{name} or {entry.url}"
+            )
 
 
 def open_archive(

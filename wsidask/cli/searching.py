@@ -86,6 +86,7 @@ def search(
         "per_patient": per_patient,
     }
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
+        options.refuse_namesakes(archive, slide)
         if slide and annotation:
             found = batch = archive.search_annotations(slide, annotation, mpp=mpp, **asked)
             answers, rows = list(batch), batch.rows()

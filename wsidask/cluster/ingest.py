@@ -18,7 +18,6 @@ from wsidask.store.compaction import FAN_IN, Merge, undersized
 from wsidask.store.describing import Descriptions
 from wsidask.store.manifest import Fit, OutdatedError
 from wsidask.store.names import assign_ids
-from wsidask.store.removals import patient_text
 from wsidask.store.writer import Change, Writer
 
 _COMMIT_SHARE, _MOST_COMMIT_SECONDS = 0.01, 30
@@ -88,14 +87,12 @@ def _admit(writer: Writer, fit: Fit | None, done: Sequence[Encoded], description
         raise OutdatedError("another writer has fitted the hash again; try again")
     put: dict[str, Entry] = {}
     for entry in (entry for encoded in done for entry in encoded.entries):
-        current = writer.entries.get(writer.urls.get(entry.url, ""))
+        current = writer.entry_at(entry.url)
         if current:
             if current.key and _passing(entry, current):
                 continue
             new = entry.inheriting(current)
-        elif (
-            entry.url in writer.removals or patient_text(descriptions.apply(entry).patient) in writer.removals
-        ):
+        elif entry.url in writer.removals:
             continue
         elif entry.slide_id in writer.entries or entry.slide_id in put:
             others = [*writer.entries.values(), *put.values()]

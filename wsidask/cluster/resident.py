@@ -76,26 +76,26 @@ class _Residence:
     """The versions that were last asked for, oldest first. They share their common segments."""
 
     def __init__(self) -> None:
-        self._held: dict[str, _Held] = {}
+        self._held: dict[tuple[str, str], _Held] = {}
         self._lock = threading.Lock()
 
     def hold(self, lookup: Lookup, memory_limit: int | None, threads: int) -> Snapshot:
         with self._lock:
-            held = self._held.pop(lookup.commit, None)
+            held = self._held.pop(key := (lookup.objects.url, lookup.commit), None)
             if not held or held.share != lookup.share:
                 held = _Held(held.snapshot if held else self._open(lookup), lookup.share)
                 held.snapshot.hold_only(held.segments)
                 held.snapshot.open(held.segments)  # Before an older version lets go of them.
                 self._make_room(held, (memory_limit or np.inf) * MEMORY_SHARE)
                 held.snapshot.load(held.segments, threads)
-            self._held[lookup.commit] = held
+            self._held[key] = held
             return held.snapshot
 
     def forget(self, url: str, fence: int) -> None:
         with self._lock:
-            for commit, (snapshot, _) in list(self._held.items()):
+            for key, (snapshot, _) in list(self._held.items()):
                 if snapshot.objects.url == url and snapshot.manifest.version < fence:
-                    del self._held[commit]
+                    del self._held[key]
 
     def _open(self, lookup: Lookup) -> Snapshot:
         objects = lookup.objects

@@ -27,6 +27,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     origin_px: tuple[int, int] = (0, 0)
     cell_px: float = 0
     patient: str | None = None
+    patient_column: str = ""
+    """The table's column that gave the patient."""
     metadata: dict[str, Value] = {}
     key: int = 0
     """Names the slide's code matrix in whichever segment holds it; 0 if it has none."""
@@ -51,6 +53,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
             url=current.url,
             metadata=current.metadata,
             patient=current.patient,
+            patient_column=current.patient_column,
+        )
+
+    def absorbing(self, double: "Entry | None") -> "Entry":
+        """With what is known only of another entry for the same slide."""
+        if double is None:
+            return self
+        source = self if self.patient else double
+        extra = {name: value for name, value in double.metadata.items() if self.metadata.get(name) is None}
+        return msgspec.structs.replace(
+            self, metadata=self.metadata | extra, patient=source.patient, patient_column=source.patient_column
         )
 
 

@@ -1,6 +1,6 @@
 """Attaching a metadata table to catalogue entries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,8 @@ from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.catalogue import Entry
 from wsidask.store.writer import Writer
-from wsidask.tables import Matches, barcode_patient, match_metadata
+from wsidask.tables import Matches, barcode_patient, match_metadata, patient_rank
+from wsidask.tables.values import fold
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,14 +21,24 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Descriptions:
     matches: Matches | None = None
+    patient_chosen: bool = False
+    """Whether the user named the patient column."""
 
     def apply(self, entry: Entry, slide_id: str | None = None) -> Entry:
         """The table's columns replace those of the same name, and the others stay."""
-        name, metadata, patient = slide_id or entry.slide_id, entry.metadata, entry.patient
-        if self.matches:
-            metadata = metadata | self.matches.values.get(name, {})
-            patient = self.matches.patients.get(name, patient)
-        return replace(entry, metadata=metadata, patient=patient or barcode_patient(name))
+        name, matches = slide_id or entry.slide_id, self.matches
+        if matches and name in matches.values:
+            entry = replace(entry, metadata=entry.metadata | matches.values[name])
+            patient, column = matches.patients.get(name), matches.patient_column
+            if self._overrules(entry.patient_column, column, patient):
+                entry = replace(entry, patient=patient, patient_column=column if patient else "")
+        return replace(entry, patient=entry.patient or barcode_patient(name))
+
+    def _overrules(self, old: str, new: str, patient: str | None) -> bool:
+        """A column of cases never displaces one of patients, and only the same column clears a patient."""
+        if not patient:
+            return bool(old) and fold(old) == fold(new)
+        return self.patient_chosen or not old or patient_rank(new) <= patient_rank(old)
 
     def amended(self, writer: Writer) -> dict[str, Entry]:
         """The entries that the table changes, by id."""
@@ -53,17 +64,20 @@ class MetadataSource:
         if self.table is None and (self.key_column or self.patient_column or self.columns):
             raise InputError("--key-column, --patient-column and --columns need --metadata")
 
-    def match(self, urls: Mapping[str, str]) -> Descriptions:
-        """Match the table to slides, given as their URLs by id."""
+    def match(self, urls: Mapping[str, str], removed: Collection[str] = frozenset()) -> Descriptions:
+        """Match the table to slides, given as their URLs by id.
+
+        The `removed` URLs keep their rows, so that no slide of the same name takes them.
+        """
         if self.table is None:
             return Descriptions()
-        return Descriptions(
-            match_metadata(
-                self.table,
-                urls,
-                options=self.options,
-                key_column=self.key_column,
-                patient_column=self.patient_column,
-                columns=self.columns,
-            )
+        matches = match_metadata(
+            self.table,
+            {**urls, **{url: url for url in removed}},
+            options=self.options,
+            key_column=self.key_column,
+            patient_column=self.patient_column,
+            columns=self.columns,
         )
+        matches.unmatched_slides[:] = [name for name in matches.unmatched_slides if name in urls]
+        return Descriptions(matches, bool(self.patient_column))

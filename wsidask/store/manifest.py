@@ -116,7 +116,7 @@ def read_manifest(objects: Objects, version: int) -> Manifest:
     return found
 
 
-def latest(objects: Objects, known: Manifest | None = None) -> Manifest:
+def latest(objects: Objects) -> Manifest:
     """The newest manifest. A hint spares a listing, and reveals the loss of the newest."""
     hinted = _read_hint(objects)
     if hinted is None:
@@ -124,7 +124,7 @@ def latest(objects: Objects, known: Manifest | None = None) -> Manifest:
         hinted = max([int(name) - 1 for name in listed if name.isdecimal()], default=0)
         if not listed and set(objects.names("catalogue")) - {"zarr.json"}:
             raise damaged(objects, "manifests", "missing")
-    manifest = known if known and known.version >= hinted else read_manifest(objects, hinted)
+    manifest = read_manifest(objects, hinted)
     while following := _find(objects, manifest.version + 1):
         manifest = following
     return manifest

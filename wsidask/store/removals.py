@@ -35,14 +35,19 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
         """Whether a URL, a digest or a `patient_text` is that of something removed."""
         return bool(self._marks) and self._mark(text) in self._marks
 
-    def adding(self, entries: Iterable[Entry], patients: Iterable[str]) -> "Removals":
+    def adding(self, entries: Iterable[Entry], patients: Iterable[str] = ()) -> "Removals":
         added = (_Removal(self._mark(e.url or e.slide_id), self._mark(e.digest), e.size) for e in entries)
         marks = (self._mark(patient_text(patient)) for patient in patients)
         return Removals(self.salt, (*self.slides, *added), (*self.patients, *marks))
 
     def without(self, texts: Iterable[str]) -> "Removals":
+        """Each mark is struck alone: another removed file may share a restored one's name or content."""
         marks = {self._mark(text) for text in texts if text}
-        slides = tuple(slide for slide in self.slides if not marks & {slide.name, slide.content})
+        left = (
+            _Removal("" if s.name in marks else s.name, "" if s.content in marks else s.content, s.size)
+            for s in self.slides
+        )
+        slides = tuple(slide for slide in left if slide.name or slide.content)
         return Removals(self.salt, slides, tuple(mark for mark in self.patients if mark not in marks))
 
     @cached_property

@@ -1,5 +1,6 @@
 """Commits: optimistic, and planned afresh against the newest version after every lost race."""
 
+import dataclasses
 import random
 import time
 import uuid
@@ -16,7 +17,7 @@ from wsidask.store.catalogue import Entry, Page, Pages
 from wsidask.store.manifest import Manifest, OutdatedError, SegmentRef, reading_version
 from wsidask.store.nodes import new_path, read_node, version_of, write_node
 from wsidask.store.objects import Objects
-from wsidask.store.removals import Removals
+from wsidask.store.removals import Removals, patient_text
 from wsidask.store.snapshot import Snapshot
 
 
@@ -49,7 +50,7 @@ class Writer:
             self.refresh()
 
     def refresh(self) -> None:
-        while (manifest := manifests.latest(self.objects, self.manifest)) != self.manifest:
+        while (manifest := manifests.latest(self.objects)) != self.manifest:
             with suppress(OutdatedError), reading_version(self.objects, manifest.version):
                 entries = self.pages.entries(manifest.catalogue)
                 if manifest.removals and manifest.removals != self.manifest.removals:
@@ -57,6 +58,9 @@ class Writer:
                 self._set_entries(entries)
                 self.manifest = manifest
                 return
+
+    def entry_at(self, url: str) -> Entry | None:
+        return self.entries.get(self.urls.get(url, ""))
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.objects, self.manifest, self.pages)
@@ -66,15 +70,34 @@ class Writer:
         if not self.manifest.version:
             manifests.initialise(self.objects)
 
-    def commit(self, plan: Callable[[], Change]) -> Change:
-        """Publish what `plan` returns. It is called again, on fresh state, whenever another writer wins."""
+    def commit(self, plan: Callable[[], Change], *, restore: bool = False) -> Change:
+        """Publish what `plan` returns. It is called again, on fresh state, whenever another writer wins.
+
+        A slide that it gives to a removed patient is removed too; with `restore`, the patient comes back.
+        """
         for race in range(1000):
             self.refresh()
-            change = plan()
+            change = self._screened(plan(), restore)
             if not change or self._publish(change):
                 return change
             time.sleep(random.uniform(0, min(0.01 * 2**race, 1)))
         raise StoreError(f"{self.objects.url} has too many writers: a commit lost 1,000 races")
+
+    def _screened(self, change: Change, restore: bool) -> Change:
+        removals = change.removals or self.removals
+        barred = {e.slide_id: e for e in change.put if patient_text(e.patient) in removals}
+        if not barred:
+            return change
+        if restore:
+            return dataclasses.replace(
+                change, removals=removals.without(patient_text(e.patient) for e in barred.values())
+            )
+        return dataclasses.replace(
+            change,
+            put=[entry for entry in change.put if entry.slide_id not in barred],
+            erase={*change.erase, *(barred.keys() & self.entries.keys())},
+            removals=removals.adding(barred.values()),
+        )
 
     def _publish(self, change: Change) -> bool:
         old = self.manifest

@@ -1,7 +1,7 @@
 """Metadata tables: reading them, matching their rows to slides, and filtering slides by them."""
 
 from wsidask.tables.filters import Columns, Not, Range, Where, parse_where
-from wsidask.tables.keys import barcode_patient
+from wsidask.tables.keys import barcode_patient, patient_rank
 from wsidask.tables.matching import Matches, match_metadata
 from wsidask.tables.reading import TABLE_SUFFIXES, read_table
 from wsidask.tables.values import Value
@@ -17,5 +17,6 @@ __all__ = [
     "barcode_patient",
     "match_metadata",
     "parse_where",
+    "patient_rank",
     "read_table",
 ]

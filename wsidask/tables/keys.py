@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from urllib.parse import unquote
 
 from wsidask.storage import redact
@@ -40,12 +40,18 @@ def names_key(column: str) -> bool:
 
 
 def names_patients(column: str) -> bool:
-    return patient_column_of([column]) is not None
+    return patient_rank(column) >= 0
 
 
 def patient_column_of(columns: Collection[str]) -> str | None:
-    found = (c for pattern in _PATIENT_COLUMNS for c in columns if pattern.fullmatch("".join(words(c))))
-    return next(found, None)
+    return min(filter(names_patients, columns), key=patient_rank, default=None)
+
+
+@cache
+def patient_rank(column: str) -> int:
+    """How surely a column names the patient; lower is surer. Any other was chosen by the user."""
+    name = "".join(words(column))
+    return next((rank for rank, pattern in enumerate(_PATIENT_COLUMNS) if pattern.fullmatch(name)), -1)
 
 
 @dataclass
@@ -73,9 +79,11 @@ class SlideNames:
 
     def link_slides(self, cells: Iterable[str]) -> Links:
         """Link cells that each name one slide: by id, URL, trailing path, file name or stem."""
-        agreeing, moved = [], []
+        agreeing, moved, shared = [], [], {}
         for cell in cells:
-            if cell in self._exact:
+            if cell in self._exact and len(namesakes := self._namesakes(cell)) > 1:
+                shared[cell] = namesakes
+            elif cell in self._exact:
                 agreeing.append((cell, [self._exact[cell]], _EXACT if "/" in cell else 0))
             elif (path := _path(cell)).rpartition("/")[2] in self._by_name:
                 slide_ids, depth, agrees = self._follow(path)
@@ -85,14 +93,25 @@ class SlideNames:
                     moved.append((cell, slide_ids, depth))
         links, depths = Links(), dict[str, int]()
         # Other folders mean other slides, unless the whole table was written where the slides used to be.
-        for cell, slide_ids, depth in agreeing or moved:
+        for cell, slide_ids, depth in agreeing if agreeing or shared else moved:
             if len(slide_ids) > 1:
                 links.ambiguous[cell] = slide_ids
             elif depth > depths.get(slide_id := slide_ids[0], -1):
                 links.cells[slide_id], depths[slide_id] = [cell], depth
             elif depth == depths[slide_id]:
                 links.cells[slide_id].append(cell)
+        for cell, slide_ids in shared.items():  # It means the one of them that has no other row.
+            if len(left := [slide_id for slide_id in slide_ids if slide_id not in links.cells]) > 1:
+                links.ambiguous[cell] = left
+            elif left:
+                links.cells[left[0]] = [cell]
         return links
+
+    def _namesakes(self, slide_id: str) -> list[str]:
+        """A slide whose id is a bare file name, and those that came to have that file name later."""
+        name = fold(slide_id)
+        others = (s for s in self._by_name.get(name, ()) if self._paths[s].endswith(f"/{name}"))
+        return list(dict.fromkeys([self._exact[slide_id], *others]))
 
     def link_groups(self, cells: Iterable[str]) -> Links:
         """Link cells that each cover several slides: the start of their names, or a folder of theirs."""

@@ -37,6 +37,7 @@ class Matches:
     patients: dict[str, str]
     unmatched_rows: list[str]
     unmatched_slides: list[str]
+    patient_column: str = ""
 
 
 def match_metadata(
@@ -82,6 +83,7 @@ def match_metadata(
         patients={s: patients[row] for s, row in rows.items() if patients and patients[row]},
         unmatched_rows=[cell or f"(no {key})" for cell in cells[key] if cell not in matched],
         unmatched_slides=[slide_id for slide_id in slides if slide_id not in rows],
+        patient_column=patient or "",
     )
 
 
@@ -120,7 +122,7 @@ def _choose_key(
     for cell, slide_ids in candidates[best].ambiguous.items():
         raise InputError(
             f"{cell!r} in the table's column {best!r} fits {len(slide_ids)} slides, such as {slide_ids[0]!r} "
-            f"and {slide_ids[1]!r}; write the slide's id or path"
+            f"and {slide_ids[1]!r}; write the slide's path, with its folder"
         )
     for rival in rivals:
         if _rows(candidates[rival], cells[rival], {}) != _rows(candidates[best], cells[best], {}):
