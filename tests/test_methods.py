@@ -89,6 +89,29 @@ def test_ksh_learns_from_annotations(index, tmp_path):
     score = evaluate(archive, annotations=marks, sizes=[1], k=3).score()
     assert (score.queries, score.precision, score.chance_precision) == pytest.approx((24, 1, 5 / 9))
 
+    with pytest.raises(InputError, match="give them again with --annotations"):
+        archive.refit()
+    assert archive.refit(annotations=marks).status()["fitted_on"] == 2
+    assert (index().status()["indexed"], archive.refresh().status()["fitted_on"]) == (8, 2)
+
+
+def test_every_later_fit_of_ksh_learns_from_the_same_column(index, slides):
+    table = TABLE.assign(grade=["a", "b", "a"] * 2)
+    index([slides / name for name in NAMES[:3]], hasher="ksh", bits=16, metadata=table, label_column="grade")
+    grown = index(metadata=table)
+    assert grown.status()["fitted_on"] == 6
+    for archive in grown, wsidask.open(grown.url, client=grown.client).refit():
+        distances = {hit.slide_id: hit.distance for hit in archive.search(slide=NAMES[0], box=BOX)}
+        assert distances[NAMES[2]] < 4 < distances[NAMES[1]]
+    assert "learned from labels" in evaluate(grown, sizes=[2], k=1).notes[0]
+
+
+def test_options_that_cannot_apply_are_named(index, caplog):
+    index(label_column="label")
+    assert "only --hasher ksh learns from labels" in caplog.text
+    with pytest.raises(InputError, match="--preset zheng, with its"):
+        index(preset="zheng", tile_px=None)
+
 
 def test_ksh_needs_labels(index):
     with pytest.raises(InputError, match="labels"):

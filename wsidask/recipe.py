@@ -61,8 +61,11 @@ def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: A
         return Recipe(**asked)
     for name, value in asked.items():
         if value != getattr(stored, name):
+            given = f"--{name.replace('_', '-')} {value}"
+            if options.get(name) is None:
+                given = f"--preset {preset}, with its {given},"
             raise InputError(
-                f"--{name.replace('_', '-')} {value} conflicts with this store's {getattr(stored, name)}; "
+                f"{given} conflicts with this store's {getattr(stored, name)}; "
                 "leave the option out, or index into a new store"
             )
     return stored

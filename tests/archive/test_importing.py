@@ -1,10 +1,13 @@
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import wsidask
 from tests.support import write_slides
-from wsidask.errors import InputError
+from tests.views.samples import Page
+from wsidask.errors import InputError, SlideError
+from wsidask.store import manifest
 from wsidask.store.models import read_features
 
 
@@ -45,10 +48,16 @@ def test_an_image_finds_imported_features_through_the_matching_encoder(tmp_path,
     for slide in slides:
         tissue, features = read_features(made._objects, made.entry(slide).features)
         write(tmp_path / f"h5/{slide.stem}.h5", np.argwhere(tissue), features, 256)
+    table = pd.DataFrame({"file": map(str, slides), "patient": ["a", "b", "b"]})
     archive = wsidask.import_features(
-        tmp_path / "h5", tmp_path / "store", encoder="texture", tile_mpp=1.0, client=client
+        tmp_path / "h5", tmp_path / "store", encoder="texture", tile_mpp=1.0, metadata=table, client=client
     )
-    assert [(hit.slide_id, hit.distance) for hit in archive.search(slides[1], k=1)] == [("slide-001.h5", 0)]
+    (best,) = archive.search(slides[1], k=1, include_own=True)
+    assert (best.slide_id, best.distance) == ("slide-001.h5", 0)
+    for query in slides[1], wsidask.Region(slides[1], 0, 0, 256, 256):
+        hits = archive.search(query)
+        assert {hit.slide_id for hit in hits} == {"slide-000.h5"}
+        assert Page(hits._repr_html_()).pictures("The query")
 
 
 @pytest.mark.parametrize("offset_px", [0, 127, 128, 129])
@@ -57,3 +66,55 @@ def test_no_patch_is_lost_wherever_the_tissue_begins(tmp_path, client, offset_px
     write(tmp_path / "h5/clam.h5", cells, features, 256, origin=(offset_px, offset_px))
     tissue = wsidask.import_features(tmp_path / "h5", tmp_path / "store", client=client).codes("clam").tissue
     assert np.array_equal(np.argwhere(tissue), cells + (offset_px >= 128))
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_features_of_another_length_or_model_fail_alone(tmp_path, client, at_once):
+    cells, random = np.argwhere(np.ones((4, 5))), np.random.default_rng(0)
+    files = {"a": (96, "uni"), "b": (96, ""), "long": (128, "uni"), "other": (96, "resnet"), "z": (96, "uni")}
+    for name, (length, model) in files.items():
+        write(tmp_path / f"h5/{name}.h5", cells, random.normal(size=(20, length)), 256)
+        with h5py.File(tmp_path / f"h5/{name}.h5", "a") as file:
+            file["features"].attrs["encoder"] = model
+        if name == "z" or not at_once:
+            archive = wsidask.import_features(tmp_path / "h5", tmp_path / "store", client=client)
+    assert [row.slide_id for row in archive.slides() if row.tiles] == ["a.h5", "b.h5", "z.h5"]
+    assert archive.last_run.failed == {
+        "long.h5": "its features are of length 128, and the store's of length 96",
+        "other.h5": "its features are made by resnet, and the store's made by uni",
+    }
+
+
+@pytest.mark.parametrize("share", [1, 0.3, 0.02])
+def test_the_step_of_scattered_patches_is_found(tmp_path, client, share):
+    random = np.random.default_rng(0)
+    cells = np.argwhere(random.random((60, 60)) < share)
+    write(tmp_path / "h5/sampled.h5", cells, random.normal(size=(len(cells), 8)), 512)
+    diagonal = [(n, n) for n in range(5)] + [(0, 20)]
+    write(tmp_path / "h5/diagonal.h5", diagonal, random.normal(size=(6, 8)), 512)
+    archive = wsidask.import_features(tmp_path / "h5", tmp_path / "store", client=client)
+    assert [(e.cell_px, e.tiles) for _, e in sorted(archive.entries.items())] == [(512, 6), (512, len(cells))]
+
+
+@pytest.mark.parametrize("source", ["h5", "h5/*"])
+def test_files_are_found_as_slides_are(tmp_path, client, source):
+    (tmp_path / "h5").mkdir()
+    for name in "h5/batch/a.h5", "h5/.snapshot/a.h5", "elsewhere/b.H5":
+        write(tmp_path / name, [(0, 0), (0, 1)], np.eye(2), 256)
+    (tmp_path / "h5/link").symlink_to(tmp_path / "elsewhere")
+    archive = wsidask.import_features(tmp_path / source, tmp_path / "store", client=client)
+    assert sorted(archive.entries) == ["a.h5", "b.H5"]
+
+
+def test_refit_says_why_if_no_slide_can_be_sampled(tmp_path, client, monkeypatch):
+    monkeypatch.setattr(manifest, "PROVISIONAL_BELOW_SLIDES", 1)
+    write(tmp_path / "h5/a.h5", [(0, 0), (0, 1)], np.eye(2), 256)
+    archive = wsidask.import_features(tmp_path / "h5", tmp_path / "store", client=client)
+    (tmp_path / "h5/a.h5").write_text("spoilt")
+    with pytest.raises(SlideError, match=r"nothing was refitted.* a\.h5: it is not an HDF5 file"):
+        archive.refit()
+
+
+def test_an_encoder_that_learns_from_pixels_is_refused(tmp_path):
+    with pytest.raises(InputError, match="learns from pixels"):
+        wsidask.import_features(tmp_path, tmp_path / "store", encoder="sift", tile_mpp=1)

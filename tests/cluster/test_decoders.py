@@ -10,7 +10,6 @@ from wsidask.archive.indexing import _Run
 from wsidask.cluster.decoders import isolated
 from wsidask.cluster.reading import Reading
 from wsidask.errors import SlideError
-from wsidask.slides import discover
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def chatter():
 def test_a_slide_that_crashes_or_hangs_its_decoder_takes_no_other_with_it(tmp_path, monkeypatch):
     monkeypatch.setenv("WSIDASK_HANG_SECONDS", "8")
     write_slides(tmp_path / "slides", range(5))
-    archive = _Run(tmp_path / "store", {"workers": 1}).take_in([tmp_path / "slides"], discover, Treacherous)
+    archive = _Run(tmp_path / "store", {"workers": 1}).take_in([tmp_path / "slides"], Treacherous)
     assert archive.last_run.failed == {
         "slide-001.tiff": "its decoder crashed with status -11",
         "slide-002.tiff": "its decoder hung for 8 s",

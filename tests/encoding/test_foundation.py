@@ -122,6 +122,14 @@ def test_a_folder_is_loaded_once_and_its_random_pooler_is_not_used(vit):
 
 
 @needs_extra
+def test_a_folder_given_by_its_bare_name_serves_in_any_directory(vit, monkeypatch):
+    monkeypatch.chdir(vit[0].parent)
+    model = create(vit[0].name)
+    monkeypatch.chdir(vit[0])
+    assert replace(model).features(TILES).shape == (len(TILES), 16)
+
+
+@needs_extra
 def test_a_copy_elsewhere_serves_only_if_its_checksum_matches(vit, tmp_path, monkeypatch):
     model = create(vit[0])
     features = model.features(TILES)

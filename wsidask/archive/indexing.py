@@ -1,22 +1,22 @@
 """Building an archive from slides, or from features that were made elsewhere."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from msgspec.structs import replace
 
 from wsidask.archive.archive import Archive, listed, store_objects
-from wsidask.cluster.importing import Importing, discover_features
+from wsidask.cluster.importing import Importing, first_kind
 from wsidask.cluster.planning import Intake, Plan, plan
 from wsidask.cluster.reading import Reading
 from wsidask.encoding import Model
 from wsidask.errors import InputError, NotASlideError, WsidaskError
-from wsidask.labels import Labels
 from wsidask.progress import counted, log, some
 from wsidask.recipe import Recipe, check_mpp, choose_recipe
-from wsidask.slides import SlideFile, discover, open_slide
+from wsidask.slides import SLIDE_SUFFIXES, SlideFile, discover, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.catalogue import Entry
 from wsidask.store.describing import MetadataSource
@@ -24,6 +24,7 @@ from wsidask.store.garbage import collect
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.models import read_model
 from wsidask.store.writer import Change, Writer
+from wsidask.tables import FEATURE_SUFFIXES
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -92,7 +93,7 @@ def index(
     sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
 ) -> Archive:
     """Index the slides in files, folders, globs or tables of URLs. Only what the store lacks is read."""
-    return _Run(store, options).take_in(listed(sources), discover, Reading)
+    return _Run(store, options).take_in(listed(sources), Reading)
 
 
 def import_features(
@@ -107,7 +108,7 @@ def import_features(
         if options.get("encoder") not in (None, "imported") and not options.get("tile_mpp"):
             raise InputError("with --encoder, say at what resolution the features were made with --tile-mpp")
         options["encoder"] = options.get("encoder") or "imported"
-    return run.take_in(listed(sources), discover_features, Importing)
+    return run.take_in(listed(sources), Importing)
 
 
 def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
@@ -136,15 +137,16 @@ class _Run:
         self.writer = Writer(store_objects(store, self.storage, options.get("store_options")))
         self.outcomes: dict[str, Entry] = {}
         self.run = IndexRun()
+        self.kind: dict[str, str] = {}
+        """What pins imported features."""
 
-    def take_in(
-        self,
-        sources: Sequence[Location],
-        find: Callable[[Sequence[Location], StorageOptions | None], list[SlideFile]],
-        reading: type[Reading],
-    ) -> Archive:
+    def take_in(self, sources: Sequence[Location], reading: type[Reading]) -> Archive:
         options, writer = self.options, self.writer
-        self._model()
+        model, fit, importing = self._model(), writer.manifest.fit, reading is Importing
+        if importing and not fit and model.learns_from_tiles:
+            raise InputError(
+                f"--encoder {model.recipe.encoder} learns from pixels, so it made no such features"
+            )
         if not sources:
             raise InputError("name at least one slide, folder, glob or table to index")
         table = MetadataSource(
@@ -155,17 +157,15 @@ class _Run:
             options.get("columns"),
         )
         urls = [public_url(source) for source in sources]
+        files = discover(sources, self.storage, set(FEATURE_SUFFIXES) if importing else SLIDE_SUFFIXES)
+        if importing:
+            self.kind = fit.settings if fit else first_kind(files, self.storage)
+        read = partial(Importing, kind=self.kind) if importing else reading
         intake = Intake(
-            urls,
-            find(sources, self.storage),
-            self.storage,
-            table,
-            options.get("mpp"),
-            bool(options.get("restore")),
-            reading,
+            urls, files, self.storage, table, options.get("mpp"), bool(options.get("restore")), read
         )
-        if reading is Reading and urls == [intake.files[0].url] and urls[0] not in writer.urls:
-            _refuse_stranger(intake.files[0], self.storage)
+        if not importing and urls == [files[0].url] and urls[0] not in writer.urls:
+            _refuse_stranger(files[0], self.storage)
         before = writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
             try:
@@ -195,7 +195,11 @@ class _Run:
             raise InputError(f"{self.writer.objects.url} holds bare codes; index slides into another store")
         asked = {name: options.get(name) for name in Recipe.__struct_fields__}
         recipe = choose_recipe(manifest.recipe, options.get("preset"), **asked)
-        return read_model(self.writer.objects, manifest) if manifest.fit else Model.create(recipe)
+        return (
+            read_model(self.writer.objects, manifest)
+            if manifest.fit
+            else Model.create(recipe).noting(self.kind)
+        )
 
     def _carry_out(self, planned: Plan) -> None:
         options, writer = self.options, self.writer
@@ -205,6 +209,7 @@ class _Run:
         from wsidask.cluster.connect import cluster
         from wsidask.cluster.ingest import ingest
         from wsidask.cluster.refitting import Fitter
+        from wsidask.cluster.supervision import Supervision
         from wsidask.cluster.tasks import Tasks
 
         model, keep = self._model(), bool(options.get("keep_features")) or writer.manifest.keep_features
@@ -212,18 +217,15 @@ class _Run:
             *map(planned.descriptions.apply, writer.entries.values()),
             *(job.entry for job in planned.jobs),
         ]
-        labels = Labels.gather(
-            {e.slide_id: e.metadata for e in entries},
-            options.get("label_column"),
-            options.get("annotations"),
-            self.storage,
+        supervision = Supervision.gather(
+            model, entries, options.get("label_column"), options.get("annotations"), self.storage
         )
         with (
             cluster(options.get("client"), options.get("scheduler"), options.get("workers")) as client,
             Tasks(client) as tasks,
         ):
             self._amend(planned)
-            fitter = Fitter(writer, tasks, labels, self.storage, keep, options.get("progress", True))
+            fitter = Fitter(writer, tasks, supervision, self.storage, keep, options.get("progress", True))
             for entry in ingest(fitter.prepare(model, planned.jobs), planned.jobs, planned.descriptions):
                 self.outcomes[entry.url] = entry
 

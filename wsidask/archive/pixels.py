@@ -15,7 +15,7 @@ from wsidask.slides import Slide, Tiling, digest, image_slide, open_slide, stat
 from wsidask.slides.tiling import MAX_ENLARGEMENT
 from wsidask.storage import Location, public_url
 from wsidask.store.catalogue import Entry
-from wsidask.tables import barcode_patient
+from wsidask.tables import barcode_patient, feature_names
 
 
 def of_image(source: Version, image: Image, mpp: float | None) -> Query:
@@ -28,14 +28,14 @@ def of_image(source: Version, image: Image, mpp: float | None) -> Query:
         )
     try:
         with open_slide(image, source.slide_options) as slide:
-            return _of_picture(source, slide, image, mpp, source.snapshot.by_url.get(public_url(image)))
+            return _of_picture(source, slide, image, mpp, _own(source, public_url(image)))
     except SlideError as error:
         raise type(error)(f"{public_url(image)}: {error}") from None
 
 
 def of_region(source: Version, region: Region, location: Location, mpp: float | None) -> Query:
     file = stat(location, source.slide_options)
-    own = source.exact(file.url)
+    own = _own(source, file.url)
     if twins := [entry for entry in source.snapshot.entries if entry.size == file.size and not own]:
         content = digest(file, source.slide_options)
         own = next((entry for entry in twins if entry.digest == content), None)
@@ -51,6 +51,12 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
     marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices]
     patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
     return Query(marked, region, mpp, own, patient, region.bounds is None, region.name, notes)
+
+
+def _own(source: Version, url: str) -> Entry | None:
+    """The slide at this URL, or the features that were imported for it."""
+    imported = filter(None, map(source.snapshot.by_id.get, feature_names(url.rpartition("/")[2])))
+    return source.snapshot.by_url.get(url) or next(imported, None)
 
 
 def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, own: Entry | None) -> Query:

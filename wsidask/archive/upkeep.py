@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError, NotFoundError
-from wsidask.labels import Labels
 from wsidask.progress import counted, log, some
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.catalogue import Entry
@@ -91,10 +90,10 @@ def refit(
 ) -> None:
     from wsidask.cluster.connect import cluster
     from wsidask.cluster.refitting import Fitter
+    from wsidask.cluster.supervision import Supervision
     from wsidask.cluster.tasks import Tasks
 
     model = read_model(writer.objects, writer.manifest)
-    metadata = {name: entry.metadata for name, entry in writer.entries.items()}
-    labels = Labels.gather(metadata, label_column, annotations, options)
+    supervision = Supervision.gather(model, writer.entries.values(), label_column, annotations, options)
     with cluster(client, None, workers) as running, Tasks(running) as tasks:
-        Fitter(writer, tasks, labels, options, writer.manifest.keep_features, progress).refit(model)
+        Fitter(writer, tasks, supervision, options, writer.manifest.keep_features, progress).refit(model)

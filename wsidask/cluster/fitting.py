@@ -30,6 +30,13 @@ class _Rows(NamedTuple):
     labels: list[str | None]
 
 
+class Fitted(NamedTuple):
+    model: Model
+    slides: int
+    """How many it saw. With none, it is not fitted, and `fault` tells of one."""
+    fault: str = ""
+
+
 @dataclass(frozen=True)
 class Sample:
     objects: Objects
@@ -40,9 +47,15 @@ class Sample:
     labels: Labels
     observe: bool
 
-    def __call__(self) -> list[_Rows | None]:
+    def __call__(self) -> list[_Rows | str]:
+        """Each slide's rows, or why it has none."""
         found = in_lanes(lambda job: survive(partial(self._rows, job)), self.jobs)
-        return [rows if isinstance(rows, _Rows) and len(rows.values) else None for rows in found]
+        return [
+            rows
+            if isinstance(rows, _Rows) and len(rows.values)
+            else f"{job.entry.slide_id}: {rows if isinstance(rows, Exception) else 'it has no tissue'}"
+            for job, rows in zip(self.jobs, found, strict=True)
+        ]
 
     def _rows(self, job: Job) -> _Rows | None:
         entry, model = job.entry, self.model
@@ -69,13 +82,11 @@ class Sample:
 
 def fit(
     tasks: Tasks, objects: Objects, model: Model, jobs: Sequence[Job], labels: Labels, *, fresh: bool
-) -> tuple[Model, int]:
-    """The model fitted on these slides, and how many of them it saw. If none has tissue, that is 0."""
+) -> Fitted:
+    faults: list[str] = []
     shuffled = [jobs[place] for place in np.random.default_rng(0).permutation(len(jobs))]
     if model.supervised:
         shuffled.sort(key=lambda job: not labels.cover(job.entry.slide_id))
-    else:
-        labels = Labels()
 
     def share(tiles: int) -> int:
         return min(-(-tiles // min(len(jobs), SAMPLE_SLIDES)), _MOST_TILES_A_SLIDE)
@@ -90,23 +101,25 @@ def fit(
                 Sample(objects, model, run, least, most, labels.only(j.entry.slide_id for j in run), observe)
                 for run in runs
             )
-            found += [rows for run in tasks.map(works) for rows in run if rows]
+            sampled = [rows for run in tasks.map(works) for rows in run]
+            found += [rows for rows in sampled if isinstance(rows, _Rows)]
+            faults.extend(rows for rows in sampled if isinstance(rows, str))
             if 2 * len(found) >= SAMPLE_SLIDES:
                 break
         return found
 
     if fresh and model.learns_from_tiles:
         if not (observed := sample(observe=True)):
-            return model, 0
+            return Fitted(model, 0, faults[0])
         model = model.fit_encoder(np.concatenate([rows.values for rows in observed]))
     if not (found := sample(observe=False)):
-        return model, 0
+        return Fitted(model, 0, faults[0])
     if len(widths := {rows.values.shape[1] for rows in found}) > 1:
         raise InputError(f"the slides' features differ in length: {sorted(widths)}")
     features = np.concatenate([rows.values for rows in found])
     slides = np.repeat(np.arange(len(found)), [len(rows.values) for rows in found])
     numbered = _number([label for rows in found for label in rows.labels]) if model.supervised else None
-    return model.fit_hasher(features, slides, numbered), len(found)
+    return Fitted(model.fit_hasher(features, slides, numbered), len(found))
 
 
 def _number(labels: list[str | None]) -> NDArray[np.int64]:

@@ -1,40 +1,47 @@
 """Features that CLAM or TRIDENT saved in HDF5, read in place of a slide's pixels."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.cluster.reading import Grid, Reading
-from wsidask.errors import InputError, SlideError, SlideSetupError
+from wsidask.cluster.reading import Grid, Reading, Resolution
+from wsidask.errors import NotFoundError, SlideError, SlideSetupError
 from wsidask.recipe import Recipe
-from wsidask.slides import SlideFile, digest, stat
-from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
+from wsidask.slides import SlideFile, digest
+from wsidask.storage import StorageOptions, locate, retrying
 
-SUFFIXES = (".h5", ".hdf5")
 MOST_CELLS = 2**26
+_LENGTH, _MAKER = "feature_length", "features_of"
 
 
-def discover_features(sources: Iterable[Location], options: StorageOptions | None) -> list[SlideFile]:
-    files: dict[str, SlideFile] = {}
-    for source in sources:
-        fs, root = locate(source, options)
-        paths = retrying(lambda: fs.find(root) or fs.glob(root), source)  # noqa: B023
-        found = [path for path in paths if path.lower().endswith(SUFFIXES) and "/._" not in path]
-        if not found:
-            raise InputError(f"{public_url(source)} holds no HDF5 file of features")
-        files |= {file.url: file for file in (stat(fs.unstrip_protocol(path), options) for path in found)}
-    return [files[url] for url in sorted(files)]
+def first_kind(files: Iterable[SlideFile], options: StorageOptions | None) -> dict[str, str]:
+    """The length of the first readable file's features, and the model that it names: a new store's kind."""
+    for file in files:
+        with suppress(SlideError, NotFoundError):
+            return Importing(file, Resolution(), options).load().kind
+    return {}
+
+
+class _Patches(NamedTuple):
+    corners: NDArray[np.float64]
+    features: NDArray[np.float32]
+    facts: dict[str, Any]
+    kind: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Importing(Reading):
+    kind: Mapping[str, str] = field(default_factory=dict)
+    """What the store holds. Distances to features of another kind would mean nothing."""
+
     def tiles(self, recipe: Recipe, input_px: int) -> Iterator[object]:
         yield {"digest": digest(self.file, self.options)}
-        corners, features, facts = self._load()
+        corners, features, facts, _ = self.load()
         cell_px = float(facts.get("patch_size_level0") or _spacing(corners) or recipe.tile_px)
         # Halves go up. Rounding them to even would put neighbours in one cell.
         snapped = np.floor(corners / cell_px + 0.5).astype(np.int64).clip(0)
@@ -51,10 +58,10 @@ class Importing(Reading):
             yield cells[start : start + 1024], features[nearest_first[kept[start : start + 1024]]]
 
     def crops(self, recipe: Recipe, input_px: int, least: int, most: int) -> Iterator[object]:
-        features = self._load()[1]
+        features = self.load().features
         yield features[np.random.default_rng(len(features)).permutation(len(features))[:most]]
 
-    def _load(self) -> tuple[NDArray[np.float64], NDArray[np.float32], dict[str, Any]]:
+    def load(self) -> _Patches:
         try:
             import h5py
         except ImportError:
@@ -67,7 +74,7 @@ class Importing(Reading):
                     np.asarray(file["coords"], float),
                     np.asarray(file["features"], np.float32),
                 )
-                facts = dict(file["coords"].attrs)
+                facts, maker = dict(file["coords"].attrs), str(file["features"].attrs.get("encoder", ""))
         except OSError:
             raise SlideError("it is not an HDF5 file, or is cut short") from None
         except KeyError:
@@ -78,14 +85,19 @@ class Importing(Reading):
             )
         if not (np.isfinite(features).all() and np.isfinite(corners).all()):
             raise SlideError("it holds values that are not finite")
-        return corners, features, facts
+        kind = {_LENGTH: str(features.shape[1]), _MAKER: maker}
+        for name, what in (_LENGTH, "of length"), (_MAKER, "made by"):
+            if kind[name] and (wanted := self.kind.get(name)) and kind[name] != wanted:
+                raise SlideError(f"its features are {what} {kind[name]}, and the store's {what} {wanted}")
+        return _Patches(corners, features, facts, kind)
 
 
 def _spacing(corners: NDArray[np.float64]) -> float | None:
-    """The commonest step between neighbouring patches. CLAM's feature files do not state it."""
-    steps = []
-    for along, across in (corners.T, corners.T[::-1]):
-        order = np.lexsort((along, across))
-        steps.append(np.diff(along[order])[np.diff(across[order]) == 0])
-    values, counts = np.unique(np.concatenate(steps), return_counts=True)
-    return float(values[values > 0][counts[values > 0].argmax()]) if (values > 0).any() else None
+    """The shortest common step from a patch to its nearest. CLAM's feature files do not state it."""
+    from sklearn.neighbors import KDTree
+
+    if len(corners := np.unique(corners, axis=0)) < 2:
+        return None
+    nearest = KDTree(corners, metric="chebyshev").query(corners, k=2)[0][:, 1]
+    steps, counts = np.unique(nearest, return_counts=True)
+    return float(steps[4 * counts >= counts.max()][0])

@@ -37,7 +37,7 @@ class Intake:
     metadata: MetadataSource
     mpp: float | None = None
     restore: bool = False
-    reading: type[Reading] = Reading
+    reading: Callable[[SlideFile, Resolution, StorageOptions | None], Reading] = Reading
 
 
 class Move(NamedTuple):

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wsidask.cluster.encoding import Job
-from wsidask.cluster.fitting import fit
-from wsidask.cluster.importing import SUFFIXES, Importing
+from wsidask.cluster.fitting import Fitted, fit
+from wsidask.cluster.importing import Importing
 from wsidask.cluster.ingest import Encoding, tidy
 from wsidask.cluster.reading import Reading, Resolution
+from wsidask.cluster.supervision import Supervision
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
-from wsidask.errors import SlideError
-from wsidask.labels import Labels
+from wsidask.errors import InputError, SlideError
 from wsidask.progress import counted, log
 from wsidask.slides import stat
 from wsidask.storage import StorageOptions
@@ -19,13 +19,14 @@ from wsidask.store.catalogue import Entry
 from wsidask.store.manifest import Fit, OutdatedError, SegmentRef
 from wsidask.store.models import write_model
 from wsidask.store.writer import Change, Writer
+from wsidask.tables import FEATURE_SUFFIXES
 
 
 @dataclass(frozen=True, repr=False)
 class Fitter:
     writer: Writer
     tasks: Tasks
-    labels: Labels
+    supervision: Supervision
     options: StorageOptions | None
     keep_features: bool
     progress: bool
@@ -37,21 +38,33 @@ class Fitter:
             renewed = {job.entry.slide_id for job in coming}
             jobs = [*(self._job(e) for e in self._coded() if e.slide_id not in renewed), *coming]
             least = 2 * stored.slides if stored else 1
-            if len(jobs) >= least:
-                model = self._fit(model, jobs, least)
+            if len(jobs) >= least and self.supervision.lacks_annotations:
+                log.warning("the provisional hash stays, since fitting it again needs its --annotations")
+            elif len(jobs) >= least and (fitted := self._fit(model, jobs)).slides >= least:
+                model = self._adopt(fitted.model, fitted.slides, stored)
         return self._encoding(model, self.writer.manifest.fit)
 
     def refit(self, model: Model) -> None:
-        self._fit(model, [self._job(entry) for entry in self._coded()], least=1)
+        stored = self.writer.manifest.fit
+        if not self._coded():
+            raise InputError("there is no slide with codes to fit the hash on")
+        if self.supervision.lacks_annotations:
+            raise InputError("this store's hash learned from annotations; give them again with --annotations")
+        fitted = self._fit(model, [self._job(entry) for entry in self._coded()])
+        if not fitted.slides:
+            raise SlideError(f"nothing was refitted, because no slide could be sampled; {fitted.fault}")
+        self._adopt(fitted.model, fitted.slides, stored)
 
-    def _fit(self, model: Model, jobs: Sequence[Job], least: int) -> Model:
-        writer, replaced = self.writer, self.writer.manifest.fit
-        if replaced is None:
-            writer.initialise()  # A store that cannot be written should say so before the long wait.
+    def _fit(self, model: Model, jobs: Sequence[Job]) -> Fitted:
+        if fresh := self.writer.manifest.fit is None:
+            self.writer.initialise()  # A store that cannot be written should say so before the long wait.
             log.info("fitting the hash on a sample of %s", counted(len(jobs), "slide"))
-        fitted, seen = fit(self.tasks, writer.objects, model, jobs, self.labels, fresh=replaced is None)
-        if seen < least:
-            return model
+        model, labels = model.noting(self.supervision.settings), self.supervision.labels
+        return fit(self.tasks, self.writer.objects, model, jobs, labels, fresh=fresh)
+
+    def _adopt(self, fitted: Model, seen: int, replaced: Fit | None) -> Model:
+        """Code every slide again, and publish all in one commit."""
+        writer = self.writer
         writer.refresh()
         new = write_model(writer.objects, writer.manifest.version, fitted, seen)
         encoding = self._encoding(fitted, new)
@@ -94,5 +107,5 @@ class Fitter:
     def _job(self, entry: Entry) -> Job:
         if entry.features:
             return Job(entry, None)
-        reading = Importing if entry.url.lower().endswith(SUFFIXES) else Reading
+        reading = Importing if entry.url.lower().endswith(FEATURE_SUFFIXES) else Reading
         return Job(entry, reading(stat(entry.url, self.options), Resolution(entry.mpp), self.options))

@@ -1,6 +1,6 @@
 """The fitted model: an encoder and a hash, as a store records them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -58,6 +58,9 @@ class Model:
     def supervised(self) -> bool:
         return self.recipe.hasher == "ksh"
 
+    def noting(self, settings: Mapping[str, str]) -> Self:
+        return replace(self, settings={**self.settings, **settings})
+
     def observe(self, tiles: Tiles) -> Features:
         return self._encoder.observe(self._checked(tiles))
 
@@ -99,7 +102,7 @@ class Model:
 
     @cached_property
     def _encoder_class(self) -> type[Encoder]:
-        return find_encoder(self.recipe.encoder)
+        return find_encoder(self.recipe.encoder, was_folder="folder" in self.settings)
 
     @cached_property
     def _encoder(self) -> Encoder:

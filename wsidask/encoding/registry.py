@@ -16,10 +16,13 @@ BUILT_IN = {
 }
 
 
-def find_encoder(name: str) -> type[Encoder]:
-    """The encoder's class. Its module is imported only now."""
+def find_encoder(name: str, *, was_folder: bool = False) -> type[Encoder]:
+    """The encoder's class. Its module is imported only now.
+
+    A name that `was_folder` when a store was made means a model in any working directory.
+    """
     try:
-        found = _entry_point(name).load()
+        found = _entry_point(name, was_folder).load()
     except (ImportError, AttributeError) as error:
         raise InputError(f"the encoder {name!r} cannot be loaded: {error}") from None
     if not (isinstance(found, type) and issubclass(found, Encoder)):
@@ -27,13 +30,13 @@ def find_encoder(name: str) -> type[Encoder]:
     return found
 
 
-def _entry_point(name: str) -> EntryPoint:
+def _entry_point(name: str, was_folder: bool) -> EntryPoint:
     if name in BUILT_IN:
         return EntryPoint(name, BUILT_IN[name], GROUP)
     plugins = {point.name: point for point in entry_points(group=GROUP)}
     if name in plugins:
         return plugins[name]
-    if names_a_network(name):
+    if was_folder or names_a_network(name):
         return EntryPoint(name, "wsidask.encoding.foundation:Foundation", GROUP)
     raise InputError(
         f"unknown encoder {name!r}; choose from {', '.join([*BUILT_IN, *plugins, *CARDS])}, "

@@ -8,6 +8,7 @@ from pathlib import Path
 from wsidask.encoding.cards import find_card
 from wsidask.encoding.encoder import Settings
 from wsidask.errors import InputError, StoreError
+from wsidask.progress import log
 from wsidask.storage import redact
 
 VARIABLE = "WSIDASK_WEIGHTS"
@@ -21,6 +22,7 @@ def pin(name: str) -> dict[str, str]:
         folder = Path(given).resolve()
         return {"folder": str(folder), "weights_sha256": checksum(folder)}
     if local := os.environ.get(VARIABLE):
+        log.warning("taking the weights in %s for those of %s, because %s is set", local, name, VARIABLE)
         return {"weights_sha256": checksum(Path(local))}
     folder = _download(name, None)
     return {"revision": folder.name, "weights_sha256": checksum(folder)}

@@ -114,6 +114,11 @@ def _gather(
             f"no indexed slide{' that passes --where' * bool(where)} has a label; give --annotations, or "
             f"--label-column with a column of the metadata ({some(columns, 20) or 'there is none'})"
         )
+    if archive.recipe.hasher == "ksh":
+        notes.append(
+            "This store's hash learned from labels. Scores on the slides that it learned from can be near 1 "
+            "even for random labels, and say nothing of new cases; use --where to keep to held-out patients."
+        )
     if unlabelled := len(entries) - len(truth.entries):
         notes.append(f"{unlabelled:,} slides have no label, and were left out of the queries and the hits.")
         others = [name for name in everything if name not in truth.numbers]

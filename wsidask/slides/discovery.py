@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from urllib.parse import urljoin
@@ -46,15 +46,16 @@ _URL_COLUMNS = (
 _ROWS_WORTH_A_LISTING = 100
 
 
-def discover(sources: Iterable[Location], options: StorageOptions | None = None) -> list[SlideFile]:
+def discover(
+    sources: Iterable[Location], options: StorageOptions | None = None, suffixes: Set[str] = SLIDE_SUFFIXES
+) -> list[SlideFile]:
     """Every slide that the sources name, once each, sorted by URL."""
     found: dict[str, SlideFile] = {}
     for source in sources:
-        slides = _slides_of(absolute(source), options)
+        slides = _slides_of(absolute(source), options, suffixes)
         if not slides:
-            raise InputError(
-                f"{public_url(source)} holds no slides (files such as .svs, .tiff, .ndpi or .dcm)"
-            )
+            usual = [".svs", ".tiff", ".ndpi", ".dcm"] if suffixes == SLIDE_SUFFIXES else sorted(suffixes)
+            raise InputError(f"{public_url(source)} holds no slides (files such as {', '.join(usual)})")
         for slide in slides:
             known = found.setdefault(slide.url, slide)
             if not known.stamp:
@@ -74,26 +75,27 @@ def stat(location: Location, options: StorageOptions | None = None) -> SlideFile
     return _completed([file], options)[0]
 
 
-def _slides_of(address: str, options: StorageOptions | None) -> list[SlideFile]:
+def _slides_of(address: str, options: StorageOptions | None, suffixes: Set[str]) -> list[SlideFile]:
     try:
         file = stat_file(address, options)
     except NotFoundError:
         if is_http(address) or not re.search(r"[*?[]", address):
             raise
-        return _matching(address, options)
+        return _matching(address, options, suffixes)
     if file is None:
         listed = list_files(address, options)
-        return _completed(_slide_files(listed, address), options, listed)
-    if file.suffix in SLIDE_SUFFIXES or (is_http(address) and not file.suffix):
+        return _completed(_slide_files(listed, address, suffixes), options, listed)
+    if file.suffix in suffixes or (is_http(address) and not file.suffix):
         return _completed([file], options)
     from wsidask.tables import TABLE_SUFFIXES
 
     if file.url.lower().endswith(TABLE_SUFFIXES):
-        return _completed(_stat_all(_rows(address, options), options), options)
-    raise InputError(f"{file.url} is not a slide, a folder or a table of slides")
+        return _completed(_stat_all(_rows(address, options, suffixes), options, suffixes), options)
+    kind = "a slide" if suffixes == SLIDE_SUFFIXES else f"a {min(suffixes)} file"
+    raise InputError(f"{file.url} is not {kind}, a folder or a table of slides")
 
 
-def _matching(pattern: str, options: StorageOptions | None) -> list[SlideFile]:
+def _matching(pattern: str, options: StorageOptions | None, suffixes: Set[str]) -> list[SlideFile]:
     """The slides that a glob matches, and those in the folders that it matches."""
     from fsspec.utils import glob_translate
 
@@ -104,7 +106,7 @@ def _matching(pattern: str, options: StorageOptions | None) -> list[SlideFile]:
         folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0] or "/"
     tail = pattern[len(folder) :].strip("/")
     matches = re.compile(glob_translate(re.sub(r"\*\*(?=[^/])", "**/*", tail))).match
-    names_files = suffix_of(tail) in SLIDE_SUFFIXES and "**" not in tail
+    names_files = suffix_of(tail) in suffixes and "**" not in tail
     listed = list_files(folder, options, tail.count("/") + 1 if names_files else None)
 
     def is_matched(file: SlideFile) -> bool:
@@ -113,10 +115,10 @@ def _matching(pattern: str, options: StorageOptions | None) -> list[SlideFile]:
 
     if not any(map(is_matched, listed)):
         raise NotFoundError(f"nothing matches {public_url(pattern)}")
-    return _completed([file for file in _slide_files(listed, folder) if is_matched(file)], options)
+    return _completed([file for file in _slide_files(listed, folder, suffixes) if is_matched(file)], options)
 
 
-def _slide_files(listed: Sequence[SlideFile], folder: str) -> list[SlideFile]:
+def _slide_files(listed: Sequence[SlideFile], folder: str, suffixes: Set[str]) -> list[SlideFile]:
     """The files of a listing that are slides, rather than litter, sidecars or the insides of something."""
     root = public_url(folder).rstrip("/")
     closed = {file.url.rpartition("/")[0] for file in listed if file.url.endswith(_ZARR_MARKS)}
@@ -137,7 +139,7 @@ def _slide_files(listed: Sequence[SlideFile], folder: str) -> list[SlideFile]:
         parent, _, name = file.url.rpartition("/")
         stem, _, extension = name.rpartition(".")
         suffix = "." + extension.lower()
-        if suffix not in SLIDE_SUFFIXES or is_litter(name) or not is_searched(parent):
+        if suffix not in suffixes or is_litter(name) or not is_searched(parent):
             continue
         may_be_sidecar = suffix in _PICTURES or (suffix in (".tif", ".tiff") and file.size < 32 << 20)
         if not (may_be_sidecar and _SIDECAR.search(stem)) and not (
@@ -183,7 +185,7 @@ def _completed(
     return slides
 
 
-def _rows(table: str, options: StorageOptions | None) -> list[str]:
+def _rows(table: str, options: StorageOptions | None, suffixes: Set[str]) -> list[str]:
     """The addresses in a table's column of slides. Its first row may be a slide rather than a header."""
     from wsidask.tables import read_table
 
@@ -191,7 +193,7 @@ def _rows(table: str, options: StorageOptions | None) -> list[str]:
     columns = [[str(cell).strip() for cell in [name, *frame[name].fillna("")]] for name in frame.columns]
 
     def is_address(cell: str) -> bool:
-        return "://" in cell or suffix_of(cell) in SLIDE_SUFFIXES
+        return "://" in cell or suffix_of(cell) in suffixes
 
     def merit(column: list[str]) -> tuple[bool, bool, bool, int]:
         cells = [cell for cell in column[1:] if cell] or column
@@ -215,7 +217,9 @@ def _resolved(cell: str, table: str) -> str:
     return scheme + mark + posixpath.normpath(posixpath.join(posixpath.dirname(path), cell))
 
 
-def _stat_all(addresses: Sequence[str], options: StorageOptions | None) -> list[SlideFile]:
+def _stat_all(
+    addresses: Sequence[str], options: StorageOptions | None, suffixes: Set[str]
+) -> list[SlideFile]:
     """A row that cannot be reached is kept, without a stamp, so that it fails alone when it is opened."""
     by_folder = defaultdict(list)
     for address in addresses:
@@ -230,7 +234,7 @@ def _stat_all(addresses: Sequence[str], options: StorageOptions | None) -> list[
     def stat_row(address: str) -> list[SlideFile]:
         try:
             file = known.get(address) or stat_file(address, options)
-            return [file] if file else _slide_files(list_files(address, options), address)
+            return [file] if file else _slide_files(list_files(address, options), address, suffixes)
         except FatalStorageError:
             raise
         except (StorageError, NotFoundError, InputError):

@@ -1,12 +1,13 @@
 """Metadata tables: reading them, matching their rows to slides, and filtering slides by them."""
 
 from wsidask.tables.filters import Columns, Not, Range, Where, parse_where
-from wsidask.tables.keys import barcode_patient, patient_rank
+from wsidask.tables.keys import FEATURE_SUFFIXES, barcode_patient, feature_names, patient_rank
 from wsidask.tables.matching import Matches, match_metadata
 from wsidask.tables.reading import TABLE_SUFFIXES, read_table
 from wsidask.tables.values import Value
 
 __all__ = [
+    "FEATURE_SUFFIXES",
     "TABLE_SUFFIXES",
     "Columns",
     "Matches",
@@ -15,6 +16,7 @@ __all__ = [
     "Value",
     "Where",
     "barcode_patient",
+    "feature_names",
     "match_metadata",
     "parse_where",
     "patient_rank",

@@ -10,6 +10,8 @@ from urllib.parse import unquote
 from wsidask.storage import redact
 from wsidask.tables.values import fold, words
 
+FEATURE_SUFFIXES = (".h5", ".hdf5")
+"""An imported file stands for the slide that has its stem."""
 _BARCODE = re.compile(r"(?<![a-z0-9])TCGA-[a-z0-9]{2}-[a-z0-9]{4}(?![a-z0-9])", re.IGNORECASE)
 _SLIDE_COLUMN = re.compile(r"(slide|wsi|image|file|svs)+(id|name|path|url|uri|barcode)?|path|url|uri")
 # Best first: a patient may have several cases, and the GDC's own case_id is a UUID, not the barcode.
@@ -29,6 +31,11 @@ def barcode_patient(name: str) -> str | None:
     """The patient, such as TCGA-86-8055, of the last TCGA barcode in a slide's name."""
     barcodes = _BARCODE.findall(name)
     return barcodes[-1].upper() if barcodes else None
+
+
+def feature_names(file_name: str) -> list[str]:
+    stem, _, extension = file_name.rpartition(".")
+    return [stem + suffix for suffix in FEATURE_SUFFIXES] if stem and not extension.isdigit() else []
 
 
 def names_slides(column: str) -> bool:
@@ -85,7 +92,7 @@ class SlideNames:
                 shared[cell] = namesakes
             elif cell in self._exact:
                 agreeing.append((cell, [self._exact[cell]], _EXACT if "/" in cell else 0))
-            elif (path := _path(cell)).rpartition("/")[2] in self._by_name:
+            elif path := self._known(_path(cell)):
                 slide_ids, depth, agrees = self._follow(path)
                 if agrees:
                     agreeing.append((cell, slide_ids, depth))
@@ -106,6 +113,13 @@ class SlideNames:
             elif left:
                 links.cells[left[0]] = [cell]
         return links
+
+    def _known(self, path: str) -> str | None:
+        """The path, if a slide has its name; or else the name of the features imported for that slide."""
+        name = path.rpartition("/")[2]
+        if name in self._by_name:
+            return path
+        return next((imported for imported in feature_names(name) if imported in self._by_name), None)
 
     def _namesakes(self, slide_id: str) -> list[str]:
         """A slide whose id is a bare file name, and those that came to have that file name later."""
