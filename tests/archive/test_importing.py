@@ -118,3 +118,13 @@ def test_refit_says_why_if_no_slide_can_be_sampled(tmp_path, client, monkeypatch
 def test_an_encoder_that_learns_from_pixels_is_refused(tmp_path):
     with pytest.raises(InputError, match="learns from pixels"):
         wsidask.import_features(tmp_path, tmp_path / "store", encoder="sift", tile_mpp=1)
+
+
+def test_a_row_keeps_to_its_folder_and_an_empty_file_pins_nothing(tmp_path, client):
+    for seed, name in enumerate(["2023/1", "2024/3"]):
+        write(tmp_path / f"{name}.h5", [(0, 0), (0, 1)], np.eye(2) + seed, 256)
+    write(tmp_path / "2023/0.h5", np.empty((0, 2)), np.empty((0, 0)), 256)
+    table = pd.DataFrame({"slide": ["2024/1.svs", "2024/3.svs"], "patient": ["C", "D"]})
+    archive = wsidask.import_features(tmp_path / "202*", tmp_path / "store", metadata=table, client=client)
+    found = {name: (entry.tiles, entry.patient) for name, entry in archive.entries.items()}
+    assert found == {"0.h5": (0, None), "1.h5": (2, None), "3.h5": (2, "D")}

@@ -10,6 +10,7 @@ import pytest
 import wsidask
 from tests.support import random_slides, run_cli, write_slides
 from wsidask import Region
+from wsidask.archive import indexing
 from wsidask.errors import InputError, NotFoundError, StoreError
 
 
@@ -230,3 +231,104 @@ def test_workers_follow_a_store_that_was_moved(tmp_path, client):
         lambda dask_worker: [h.snapshot.objects.url for h in dask_worker.extensions["wsidask"]._held.values()]
     )
     assert all(urls[-1] == moved.url for urls in held.values())
+
+
+def test_a_stale_row_removes_no_other_patients_slide(scan, index, caplog):
+    old, _ = scan("2023/1.tiff", 0), scan("2023/2.tiff", 1)
+    index("2023", rows := {"1.tiff": "A", "2.tiff": "B"})
+    scan("2024/1.tiff", 2)
+    index("2024", {"2024/1.tiff": "C"}).remove(patient="A")
+    old.unlink()
+    archive = index("2023", rows)
+    archive.metadata(pd.DataFrame(rows.items(), columns=["slide", "patient"]))
+    assert patients(archive) == {"2023/2.tiff": "B", "2024/1.tiff": "C"}
+    assert "if they are right, remove 2024/1.tiff" in caplog.text
+
+
+def test_one_row_serves_identical_copies_and_deleting_the_copy_changes_no_id(scan, index, client, tmp_path):
+    scan("main/x.tiff", 0)
+    index(rows=(rows := {"x.tiff": "A"}))
+    copy = scan("spare/x.tiff", 0)
+    assert patients(index(rows=rows)) == {"main/x.tiff": "A", "spare/x.tiff": "A"}
+    table = pd.DataFrame({"slide": ["x.tiff"], "mpp": [0.5]})
+    assert [row.mpp for row in wsidask.survey(tmp_path / "slides", metadata=table, client=client)] == [
+        0.5,
+        0.5,
+    ]
+    copy.unlink()
+    archive = index(rows=rows)
+    assert (sorted(archive.entries), archive.last_run.vanished) == (
+        ["spare/x.tiff", "x.tiff"],
+        ["spare/x.tiff"],
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_removed_namesakes_block_no_run(scan, index, seed):
+    scan("a/x.tiff", 0), scan("y.tiff", 2)
+    index(rows=(rows := {"x.tiff": "A", "y.tiff": "B"}))
+    scan("b/x.tiff", seed)
+    index().remove("b/x.tiff")
+    archive = index(rows=rows)
+    assert patients(archive) == {"a/x.tiff": "A", "y.tiff": "B"}
+    archive.remove("x.tiff")
+    assert patients(index(rows=rows)) == {"y.tiff": "B"}
+
+
+def test_a_spare_row_goes_to_no_namesake(scan, index):
+    scan("2023/1.tiff", 0)
+    index()
+    scan("2024/1.tiff", 1)
+    with pytest.raises(InputError, match="fits 2 slides"):
+        index(rows={"1.tiff": "A", "2023/1.tiff": "A"})
+
+
+def test_ids_that_differ_in_letter_case_keep_their_rows(scan, index):
+    scan("a/S.tiff", 0), scan("b/s.tiff", 1)
+    assert patients(index(rows={"S.tiff": "A", "s.tiff": "B"})) == {"a/S.tiff": "A", "b/s.tiff": "B"}
+
+
+def test_unfinished_uploads_are_not_copies_of_each_other(scan, index):
+    for name in "a.tiff", "b.tiff":
+        scan(name, 0).write_bytes(b"")
+    scan("c.tiff", 1)
+    assert index(rows={"a.tiff": "A"}).remove(patient="A") == ["a.tiff"]
+
+
+def test_copies_leave_with_a_slide_that_turns_out_to_be_a_removed_patients(scan, index, caplog):
+    scan("1.tiff", 0), scan("2.tiff", 1), scan("2 copy.tiff", 1), scan("kept.tiff", 3)
+    index(rows={"1.tiff": "A"}).remove(patient="A")
+    scan("3.tiff", 2), scan("3 copy.tiff", 2)
+    assert list(patients(index(rows={"2.tiff": "A", "3.tiff": "A"}))) == ["kept.tiff"]
+    assert "were removed: 2 copy.tiff, 2.tiff" in caplog.text
+
+
+def test_a_restored_slide_stays_even_if_it_moves_back(scan, index):
+    file, _ = scan("1.tiff", 0), scan("2.tiff", 1)
+    index(rows={"1.tiff": "A"}).remove(patient="A")
+    away = file.rename(file.with_name("away.tiff"))
+    index("away.tiff", restore=True)
+    away.rename(file)
+    assert patients(index(rows={"1.tiff": "A"})) == {"1.tiff": "A", "2.tiff": None}
+
+
+def test_a_copy_with_codes_outlives_an_original_that_failed(scan, index):
+    original = scan("old/x.tiff", 0, mpp=None)
+    index()
+    scan("new/x.tiff", 0, mpp=None)
+    index("new", mpp=1)
+    original.unlink()
+    assert index("new").entry("new/x.tiff").tiles == 4
+
+
+def test_a_row_does_not_follow_an_id_that_another_writer_took(scan, index, monkeypatch):
+    def plan_and_lose(*arguments):
+        monkeypatch.undo()
+        planned = indexing.plan(*arguments)
+        index("q", {"1.tiff": "C"})
+        return planned
+
+    scan("p/1.tiff", 0), scan("q/1.tiff", 1), scan("2.tiff", 2)
+    index("2.tiff")
+    monkeypatch.setattr(indexing, "plan", plan_and_lose)
+    assert patients(index("p", {"1.tiff": "A"})) == {"2.tiff": None, "p/1.tiff": "A", "q/1.tiff": "C"}

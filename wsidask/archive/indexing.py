@@ -123,9 +123,9 @@ def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
 
 
 def _copies(entries: Collection[Entry], read: Iterable[Entry]) -> list[str]:
-    counts = Counter(entry.digest for entry in entries)
-    repeated = {entry.digest for entry in read if entry.tiles and counts[entry.digest] > 1}
-    return sorted(entry.slide_id for entry in entries if entry.digest in repeated)
+    counts = Counter(entry.content for entry in entries)
+    repeated = {entry.content for entry in read if entry.content and counts[entry.content] > 1}
+    return sorted(entry.slide_id for entry in entries if entry.content in repeated)
 
 
 class _Run:
@@ -234,7 +234,9 @@ class _Run:
         writer = self.writer
 
         def amend() -> Change:
-            put, erase = planned.descriptions.amended(writer), set()
+            amended, erase = planned.descriptions.amended(writer), set()
+            # Another writer may have given one of this run's new ids to a different slide.
+            put = {name: entry for name, entry in amended.items() if name not in planned.new_ids}
             for old, file, double in planned.moves:
                 current = put.get(old.slide_id) or writer.entries.get(old.slide_id)
                 if current and current.url == old.url and writer.entry_at(file.url) == double:
@@ -267,9 +269,8 @@ class _Run:
         run.failed = {
             e.slide_id: e.reason for e in (*self.outcomes.values(), *standing) if e.state == "failed"
         }
-        run.unchanged = sum(entry.state != "failed" for entry in standing) - len(
-            {*run.relinked} - {*run.indexed}
-        )
+        relinked = set(run.relinked)
+        run.unchanged = sum(entry.state != "failed" and entry.slide_id not in relinked for entry in standing)
         run.vanished, run.withheld = planned.vanished, planned.withheld
         if matches:
             run.unmatched_rows, run.unmatched_slides = matches.unmatched_rows, matches.unmatched_slides

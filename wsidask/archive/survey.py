@@ -8,6 +8,7 @@ from wsidask.archive.archive import listed
 from wsidask.archive.rows import Row, Rows
 from wsidask.cluster.connect import cluster
 from wsidask.cluster.encoding import Job
+from wsidask.cluster.moving import copy_digests
 from wsidask.cluster.reading import Reading, Resolution
 from wsidask.cluster.surveying import Survey
 from wsidask.cluster.tasks import Tasks
@@ -59,7 +60,9 @@ def survey(
     files = discover(listed(sources), storage_options)
     ids = assign_ids((file.url for file in files), [])
     table = MetadataSource(metadata, storage_options, key_column, columns=())
-    descriptions = table.match({name: url for url, name in ids.items()})
+    digests = copy_digests(files, [], storage_options) if metadata is not None else {}
+    contents = {ids[url]: content for url, content in digests.items()}
+    descriptions = table.match({name: url for url, name in ids.items()}, contents)
     descriptions.report()
     jobs = []
     for file in files:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError, NotFoundError
-from wsidask.progress import counted, log, some
+from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import untidy
@@ -13,6 +13,7 @@ from wsidask.store.describing import MetadataSource
 from wsidask.store.garbage import Collected, collect
 from wsidask.store.manifest import OutdatedError, reading_version
 from wsidask.store.models import read_model
+from wsidask.store.removals import nameless_copies
 from wsidask.store.writer import Change, Writer
 
 if TYPE_CHECKING:
@@ -20,13 +21,14 @@ if TYPE_CHECKING:
 
 
 def amend(writer: Writer, source: MetadataSource, restore: bool = False) -> list[str]:
-    descriptions = source.match({name: entry.url for name, entry in writer.entries.items()})
+    entries = writer.entries.items()
+    descriptions = source.match(
+        {name: e.url for name, e in entries}, {name: e.content for name, e in entries}
+    )
     descriptions.report()
+    if not restore:
+        descriptions.pass_over_stale(writer)
     change = writer.commit(lambda: Change(put=[*descriptions.amended(writer).values()]), restore=restore)
-    if change.erase:
-        log.warning(
-            "removed %s that the table gives to removed patients", counted(len(change.erase), "slide")
-        )
     return [entry.slide_id for entry in change.put]
 
 
@@ -42,19 +44,22 @@ def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]
 
     def erase() -> Change:
         entries = writer.entries.values()
-        theirs = {entry.digest for entry in entries if entry.digest and entry.patient_key in folded}
-        doomed[:] = [
-            e
-            for e in entries
-            if e.slide_id in named or (e.patient_key in folded if e.patient else e.digest in theirs)
-        ]
+        theirs = [entry for entry in entries if entry.patient_key in folded]
+        doomed[:] = {
+            entry.slide_id: entry
+            for entry in (
+                *(e for e in entries if e.slide_id in named),
+                *theirs,
+                *nameless_copies(theirs, entries),
+            )
+        }.values()
         return Change(
             erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed, folded)
         )
 
     removed = sorted(writer.commit(erase).erase)
-    digests = {entry.digest for entry in doomed if entry.digest}
-    if copies := sorted(name for name, entry in writer.entries.items() if entry.digest in digests):
+    contents = {entry.content for entry in doomed if entry.content}
+    if copies := sorted(name for name, entry in writer.entries.items() if entry.content in contents):
         log.warning("identical copies of what was removed are still in the archive: %s", some(copies))
     return removed
 

@@ -23,7 +23,8 @@ def first_kind(files: Iterable[SlideFile], options: StorageOptions | None) -> di
     """The length of the first readable file's features, and the model that it names: a new store's kind."""
     for file in files:
         with suppress(SlideError, NotFoundError):
-            return Importing(file, Resolution(), options).load().kind
+            if (patches := Importing(file, Resolution(), options).load()).features.size:
+                return patches.kind
     return {}
 
 
@@ -87,7 +88,7 @@ class Importing(Reading):
             raise SlideError("it holds values that are not finite")
         kind = {_LENGTH: str(features.shape[1]), _MAKER: maker}
         for name, what in (_LENGTH, "of length"), (_MAKER, "made by"):
-            if kind[name] and (wanted := self.kind.get(name)) and kind[name] != wanted:
+            if features.size and kind[name] and (wanted := self.kind.get(name)) and kind[name] != wanted:
                 raise SlideError(f"its features are {what} {kind[name]}, and the store's {what} {wanted}")
         return _Patches(corners, features, facts, kind)
 

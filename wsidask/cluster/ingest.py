@@ -92,7 +92,7 @@ def _admit(writer: Writer, fit: Fit | None, done: Sequence[Encoded], description
             if current.key and _passing(entry, current):
                 continue
             new = entry.inheriting(current)
-        elif entry.url in writer.removals:
+        elif entry.url in writer.removals or entry.content in writer.removals:
             continue
         elif entry.slide_id in writer.entries or entry.slide_id in put:
             others = [*writer.entries.values(), *put.values()]

@@ -45,6 +45,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         """What one patient's slides share, however each table spelt the id. Empty if it is unknown."""
         return (self.patient or "").casefold()
 
+    @property
+    def content(self) -> str:
+        """What identical copies of a slide share. Files that hold no tissue are nobody's copies."""
+        return self.digest if self.tiles else ""
+
     def inheriting(self, current: "Entry") -> "Entry":
         """These codes, under the slide's present name and metadata."""
         return msgspec.structs.replace(

@@ -10,6 +10,7 @@ from wsidask.errors import InputError
 from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.catalogue import Entry
+from wsidask.store.removals import patient_text
 from wsidask.store.writer import Writer
 from wsidask.tables import Matches, barcode_patient, match_metadata, patient_rank
 from wsidask.tables.values import fold
@@ -40,6 +41,24 @@ class Descriptions:
             return bool(old) and fold(old) == fold(new)
         return self.patient_chosen or not old or patient_rank(new) <= patient_rank(old)
 
+    def pass_over_stale(self, writer: Writer) -> None:
+        """Drop the rows that would take a slide from its patient and give it to a removed one."""
+        if not (self.matches and writer.removals.patients):
+            return
+        stale = [
+            name
+            for name, entry in self.amended(writer).items()
+            if writer.entries[name].patient and patient_text(entry.patient) in writer.removals
+        ]
+        for name in stale:
+            del self.matches.values[name]
+        if stale:
+            log.warning(
+                "rows that give other patients' slides to removed patients were passed over; "
+                "if they are right, remove %s",
+                some(stale),
+            )
+
     def amended(self, writer: Writer) -> dict[str, Entry]:
         """The entries that the table changes, by id."""
         named = (writer.entries.get(name) for name in self.matches.values) if self.matches else ()
@@ -64,8 +83,10 @@ class MetadataSource:
         if self.table is None and (self.key_column or self.patient_column or self.columns):
             raise InputError("--key-column, --patient-column and --columns need --metadata")
 
-    def match(self, urls: Mapping[str, str], removed: Collection[str] = frozenset()) -> Descriptions:
-        """Match the table to slides, given as their URLs by id.
+    def match(
+        self, urls: Mapping[str, str], contents: Mapping[str, str], removed: Collection[str] = frozenset()
+    ) -> Descriptions:
+        """Match the table to slides, given as their URLs and digests by id.
 
         The `removed` URLs keep their rows, so that no slide of the same name takes them.
         """
@@ -74,6 +95,7 @@ class MetadataSource:
         matches = match_metadata(
             self.table,
             {**urls, **{url: url for url in removed}},
+            contents={**contents, **dict.fromkeys(removed, "removed")},
             options=self.options,
             key_column=self.key_column,
             patient_column=self.patient_column,

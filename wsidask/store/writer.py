@@ -12,12 +12,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from wsidask.errors import StoreError
+from wsidask.progress import log, some
 from wsidask.store import manifest as manifests
 from wsidask.store.catalogue import Entry, Page, Pages
 from wsidask.store.manifest import Manifest, OutdatedError, SegmentRef, reading_version
 from wsidask.store.nodes import new_path, read_node, version_of, write_node
 from wsidask.store.objects import Objects
-from wsidask.store.removals import Removals, patient_text
+from wsidask.store.removals import Removals, nameless_copies, patient_text
 from wsidask.store.snapshot import Snapshot
 
 
@@ -77,8 +78,10 @@ class Writer:
         """
         for race in range(1000):
             self.refresh()
-            change = self._screened(plan(), restore)
+            change = self._screened(planned := plan(), restore)
             if not change or self._publish(change):
+                if barred := sorted({*change.erase} - {*planned.erase}):
+                    log.warning("slides that turn out to be removed patients' were removed: %s", some(barred))
                 return change
             time.sleep(random.uniform(0, min(0.01 * 2**race, 1)))
         raise StoreError(f"{self.objects.url} has too many writers: a commit lost 1,000 races")
@@ -92,6 +95,8 @@ class Writer:
             return dataclasses.replace(
                 change, removals=removals.without(patient_text(e.patient) for e in barred.values())
             )
+        entries = self.entries | {entry.slide_id: entry for entry in change.put}
+        barred |= {entry.slide_id: entry for entry in nameless_copies(barred.values(), entries.values())}
         return dataclasses.replace(
             change,
             put=[entry for entry in change.put if entry.slide_id not in barred],

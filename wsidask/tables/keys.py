@@ -75,7 +75,9 @@ class Links:
 class SlideNames:
     """Slides by every name that a table may know them by."""
 
-    def __init__(self, slides: Mapping[str, str]) -> None:
+    def __init__(self, slides: Mapping[str, str], contents: Mapping[str, str]) -> None:
+        """A cell may stand for several slides at once if they have equal `contents`."""
+        self._contents = contents
         self._exact = {url: slide_id for slide_id, url in slides.items() if url} | {s: s for s in slides}
         self._paths = {slide_id: _path(url or slide_id) for slide_id, url in slides.items()}
         self._by_name: dict[str, list[str]] = defaultdict(list)
@@ -92,40 +94,53 @@ class SlideNames:
                 shared[cell] = namesakes
             elif cell in self._exact:
                 agreeing.append((cell, [self._exact[cell]], _EXACT if "/" in cell else 0))
-            elif path := self._known(_path(cell)):
-                slide_ids, depth, agrees = self._follow(path)
+            elif known := self._known(path := _path(cell)):
+                slide_ids, depth, agrees = self._follow(known)
                 if agrees:
                     agreeing.append((cell, slide_ids, depth))
-                elif _ABSOLUTE.match(path):
+                elif _ABSOLUTE.match(path) or known != path:
                     moved.append((cell, slide_ids, depth))
-        links, depths = Links(), dict[str, int]()
         # Other folders mean other slides, unless the whole table was written where the slides used to be.
-        for cell, slide_ids, depth in agreeing if agreeing or shared else moved:
-            if len(slide_ids) > 1:
-                links.ambiguous[cell] = slide_ids
-            elif depth > depths.get(slide_id := slide_ids[0], -1):
-                links.cells[slide_id], depths[slide_id] = [cell], depth
-            elif depth == depths[slide_id]:
-                links.cells[slide_id].append(cell)
-        for cell, slide_ids in shared.items():  # It means the one of them that has no other row.
-            if len(left := [slide_id for slide_id in slide_ids if slide_id not in links.cells]) > 1:
+        links = self._linked(agreeing if agreeing or shared else moved)
+        for cell, (owner, *others) in shared.items():
+            left = [slide_id for slide_id in (owner, *others) if slide_id not in links.cells]
+            if left and left[0] != owner and self._paths[owner].endswith(f"/{fold(cell)}"):
+                left.insert(0, owner)
+            if self._differ(left):
                 links.ambiguous[cell] = left
-            elif left:
-                links.cells[left[0]] = [cell]
+            else:
+                links.cells |= {slide_id: [cell] for slide_id in left if slide_id not in links.cells}
         return links
 
+    def _linked(self, fits: Iterable[tuple[str, list[str], int]]) -> Links:
+        """Each slide gets the cells that share the most folders with it."""
+        links, depths = Links(), dict[str, int]()
+        for cell, slide_ids, depth in fits:
+            if self._differ(slide_ids):
+                links.ambiguous[cell] = slide_ids
+                continue
+            for slide_id in slide_ids:
+                if depth > depths.get(slide_id, -1):
+                    links.cells[slide_id], depths[slide_id] = [cell], depth
+                elif depth == depths[slide_id]:
+                    links.cells[slide_id].append(cell)
+        return links
+
+    def _differ(self, slide_ids: list[str]) -> bool:
+        return len(slide_ids) > 1 and len({self._contents.get(name) or name for name in slide_ids}) > 1
+
     def _known(self, path: str) -> str | None:
-        """The path, if a slide has its name; or else the name of the features imported for that slide."""
-        name = path.rpartition("/")[2]
+        """The path, if a slide has its name; or else that of the features imported for such a slide."""
+        folder, slash, name = path.rpartition("/")
         if name in self._by_name:
             return path
-        return next((imported for imported in feature_names(name) if imported in self._by_name), None)
+        return next((folder + slash + other for other in feature_names(name) if other in self._by_name), None)
 
     def _namesakes(self, slide_id: str) -> list[str]:
-        """A slide whose id is a bare file name, and those that came to have that file name later."""
+        """A slide whose id is a bare file name, then those that came to have that file name later."""
         name = fold(slide_id)
         others = (s for s in self._by_name.get(name, ()) if self._paths[s].endswith(f"/{name}"))
-        return list(dict.fromkeys([self._exact[slide_id], *others]))
+        return [self._exact[slide_id], *(other for other in others if fold(other) != name)]
 
     def link_groups(self, cells: Iterable[str]) -> Links:
         """Link cells that each cover several slides: the start of their names, or a folder of theirs."""

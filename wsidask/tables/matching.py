@@ -44,6 +44,7 @@ def match_metadata(
     table: "Location | pd.DataFrame",
     slides: Mapping[str, str],
     *,
+    contents: Mapping[str, str] | None = None,
     options: StorageOptions | None = None,
     key_column: str | None = None,
     patient_column: str | None = None,
@@ -51,6 +52,7 @@ def match_metadata(
 ) -> Matches:
     """Match a table's rows to slides, given as slide id -> URL ("" for a slide that has none).
 
+    One row may serve namesakes that have equal `contents`, which is by slide id too.
     `columns` names the columns to keep. The patient and `mpp` are read whether it names them or not.
     """
     loaded = load_table(table, options) if isinstance(table, str | os.PathLike) else from_frame(table)
@@ -59,7 +61,8 @@ def match_metadata(
         for name, column in loaded.columns.items()
     }
     patient = find_column(patient_column, cells) if patient_column else patient_column_of(cells)
-    key, links = _choose_key(cells, slides, find_column(key_column, cells) if key_column else None, patient)
+    asked = find_column(key_column, cells) if key_column else None
+    key, links = _choose_key(cells, slides, SlideNames(slides, contents or {}), asked, patient)
     matched = links.matched()
     wanted = cells.keys() if columns is None else {find_column(name, cells) for name in columns}
     mpp = next((name for name in cells if fold(name) == "mpp"), None)
@@ -88,9 +91,12 @@ def match_metadata(
 
 
 def _choose_key(
-    cells: Mapping[str, list[str]], slides: Mapping[str, str], key: str | None, patient: str | None
+    cells: Mapping[str, list[str]],
+    slides: Mapping[str, str],
+    names: SlideNames,
+    key: str | None,
+    patient: str | None,
 ) -> tuple[str, Links]:
-    names = SlideNames(slides)
     # In a table of slides, a row says nothing about its patient's other slides.
     per_slide = key is None and any(map(names_slides, cells))
     candidates: dict[str, Links] = {}
