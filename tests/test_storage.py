@@ -138,3 +138,18 @@ def test_missing_credentials(s3, monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / "none"))
     with pytest.raises(FatalStorageError, match="anon=true"):
         fetch(f"{s3.url}/x", s3.options | {"skip_instance_cache": True})
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("see s3://AKIA:se/cr+et@bucket/a.svs now", "see s3://bucket/a.svs now"),
+        ("https://user:pa/s@s@127.0.0.1:9/a.svs", "https://127.0.0.1:9/a.svs"),
+        ("abfs://slides/a.svs?sv=2020&sig=secret", "abfs://slides/a.svs"),
+        ("s3://slides/what?.svs", None),
+        ("http://127.0.0.1:9/a@b.svs", None),
+        ("tcp://127.0.0.1:9 is run by me@here", None),
+    ],
+)
+def test_redacting_knows_keys_with_slashes_and_signatures_of_any_scheme(text, clean):
+    assert redact(text) == (clean or text)

@@ -59,7 +59,12 @@ _HTTP_OPTIONS = {"headers", "auth", "cookies", "ssl", "proxy", "proxy_auth", "ti
 
 def redact(text: str) -> str:
     """Drop the user, the password and the signed query from every URL in a text."""
-    text = re.sub(r"(?<=://)[^/?\s]*@", "", text)
+    text = re.sub(r"(?<=://)(?:[^/:?\s\[]*:(?!\d*/)[^@\s]*@(?:[^/?\s]*@)?|[^/?\s]*@)", "", text)
+    text = re.sub(
+        r"(?i)((?<!http)(?<!https)://[^?\s]*)\?(?=\S*(?:sig|signature|token|secret|key|password)=)[^\s'\"]*",
+        r"\1",
+        text,
+    )
     return re.sub(r"(?i)(https?://[^?\n]*?)\?\S*?(?=['\"]?[,:;)]*(?:\s|$))", r"\1", text)
 
 

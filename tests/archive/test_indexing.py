@@ -246,3 +246,21 @@ def test_a_name_that_is_not_utf_8_is_indexed_and_known_again(index, folder):
     (folder / "slide-000.tiff").rename(folder / os.fsdecode(b"caf\xe9.tiff"))
     assert states(index())["caf\\xe9.tiff"] == "indexed"
     assert index().last_run.unchanged == 3
+
+
+def test_a_file_of_several_scans_is_partial(index, folder):
+    with tifffile.TiffWriter(folder / "scenes.ome.tif") as tiff:
+        for name, width, height in (
+            ("first", 768, 512),
+            ("first reduced", 192, 128),
+            ("second", 512, 512),
+            ("label", 300, 200),
+        ):
+            about = {"Name": name, "PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}
+            tiff.write(draw_tissue("glands", width, height), tile=(256, 256), metadata=about)
+    entry = index().entry("scenes.ome.tif")
+    assert (entry.state, entry.tiles, entry.reason) == (
+        "partial",
+        6,
+        "only the largest of its 2 scans was read",
+    )

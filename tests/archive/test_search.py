@@ -18,6 +18,7 @@ from wsidask.demo import draw_tissue, write_slide
 from wsidask.errors import InputError, NotFoundError
 from wsidask.store.objects import Objects
 from wsidask.store.writer import Change, Writer
+from wsidask.tables import parse_where
 
 SLIDES = random_slides(range(12))
 CASES = pd.DataFrame(
@@ -263,3 +264,28 @@ def test_a_mark_for_a_missing_cell_is_no_patient_and_no_diagnosis(tmp_path, mark
 def test_a_minus_is_a_diagnosis(tmp_path):
     archive = wsidask.index_codes(SLIDES[:3], tmp_path, metadata=CASES[:3].assign(diagnosis=["-", "+", "-"]))
     assert archive.search(random_matrix(77)[:1, :1], per_slide=1).vote() == {"-": 2, "+": 1}
+
+
+@pytest.mark.parametrize(
+    ("side_px", "cells"), [(512, 1), (513, 1), (514, 1), (1025, 1), (1026, 2), (1539, 3)]
+)
+def test_a_crop_of_whole_cells_keeps_them_all(drawn, side_px, cells):
+    """At this resolution a cell is 513.03 px."""
+    matrix = drawn.query(draw_tissue("lymphoid", side_px, side_px), mpp=0.499).matrix
+    assert (matrix.shape, matrix.tiles) == ((cells, cells), cells**2)
+
+
+def test_a_column_in_another_spelling_amends_the_same_column(tmp_path):
+    archive = wsidask.index_codes(SLIDES[:2], tmp_path, metadata=CASES[:2].assign(ki_67=1))
+    archive.metadata(pd.DataFrame({"slide": ["slide-000"], "Diagnosis": ["normal"], "Ki 67": [2]}))
+    assert [(row.diagnosis, row.ki_67) for row in archive.slides()] == [("normal", 2), ("malignant", 1)]
+    assert archive.status()["columns"] == ["patient", "diagnosis", "age", "rank", "ki_67"]
+
+
+def test_a_filter_knows_stems_patients_and_states(tmp_path):
+    pairs = [(f"P{number}-a.svs", matrix) for number, (_, matrix) in enumerate(SLIDES[:2])]
+    archive = wsidask.index_codes(pairs, tmp_path, metadata=pd.DataFrame({"patient": ["P0", "P1"], "x": 1}))
+    for term in "slide_id!=p0-a", "patient!=P0":
+        assert [row.slide_id for row in archive.slides(parse_where([term, "state=indexed"]))] == ["P1-a.svs"]
+    with pytest.raises(InputError, match=">= for a bound"):
+        parse_where(["x=>1"])

@@ -141,3 +141,12 @@ def test_a_digest_follows_content_and_not_place(tmp_path, s3, side):
         == digest(stat(f"{s3.url}/moved.tiff", s3.options), s3.options)
         != digest(stat(other))
     )
+
+
+def test_labels_are_left_out_when_a_shell_or_a_table_names_them(tmp_path):
+    fill(tmp_path)
+    slide, label = tmp_path / "x.tiff", tmp_path / "x_label.jpg"
+    (tmp_path / "list.csv").write_text("filename,picture\nx.tiff,./x_label.jpg\n")
+    for sources in [slide, label], [tmp_path / "list.csv"], [tmp_path / "x**.tiff"], [tmp_path / "***.tiff"]:
+        assert [file.url for file in discover(sources)] == [str(slide)]
+    assert [file.url for file in discover([label])] == [str(label)]

@@ -161,3 +161,12 @@ def test_a_clam_table(data):
     matches = match_metadata(data / "tables" / "clam-camelyon_clean.csv", {"test_003.tif": "/c/test_003.tif"})
     assert matches.values == {"test_003.tif": {"case_id": "test_003", "label": "normal_tissue", "test": 1}}
     assert matches.patients == {"test_003.tif": "test_003"}
+
+
+def test_patients_are_the_same_however_a_gap_was_saved(match):
+    text = pd.DataFrame({"slide": ["a.svs", "b.svs"], "patient": [101, None]}).to_csv(index=False)
+    assert match(text, ["a.svs", "b.svs"]).patients == {"a.svs": "101"}
+    for mark in "None", "<NA>", "[Not Available]", "not reported":
+        assert match(f"slide,patient\na.svs,1.10\nb.svs,{mark}\n", ["a.svs", "b.svs"]).patients == {
+            "a.svs": "1.10"
+        }

@@ -150,3 +150,26 @@ def test_filtering_does_not_import_pandas():
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
     assert "wsidask.tables" in modules
     assert "pandas" not in modules
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ('"dx"\t"age"\n"a"\t"x"\t50\n"b"\t"y"\tNA\n', {"column 1": "ab", "dx": "xy", "age": ["50", "NA"]}),
+        ('"dx"\n"a"\t"x"\n"b"\t"y"\n', {"column 1": "ab", "dx": "xy"}),
+        ("Cases\nsample\tdx\na\tx\n", {"sample": "a", "dx": "x"}),
+        ("sample\tdx\na\tx\t\nb\ty\t\n", {"sample": "ab", "dx": "xy"}),
+        ("id,group\r\r\na,control\r\r\nb,case\r\r\n", {"id": "ab", "group": ["control", "case"]}),
+        ("id,group\na,x\n\nb,case\nc,case\n", {"id": "abc", "group": ["x", "case", "case"]}),
+    ],
+)
+def test_the_header_is_found_as_r_and_windows_leave_it(tmp_path, text, columns):
+    (tmp_path / "t.txt").write_bytes(text.encode())
+    assert read_table(tmp_path / "t.txt").to_dict("list") == {name: list(c) for name, c in columns.items()}
+
+
+@pytest.mark.parametrize("rest", ["", "\t50"])
+def test_ditto_marks_are_refused(tmp_path, rest):
+    (tmp_path / "t.tsv").write_text(f'slide\tdx{rest}\na\tx{rest}\nb\t"{rest}\nc\t"{rest}\n')
+    with pytest.raises(InputError, match="row 3 has a lone quote"):
+        read_table(tmp_path / "t.tsv")

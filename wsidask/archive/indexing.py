@@ -277,6 +277,8 @@ class _Run:
         planned.descriptions.report()
         for slide_id, reason in sorted(run.failed.items())[:20]:
             log.warning("%s failed: %s", slide_id, reason)
+        if partly := sorted(e.slide_id for e in self.outcomes.values() if e.state == "partial"):
+            log.warning("slides that were read only in part, as `wsidask slides` explains: %s", some(partly))
         if run.empty:
             log.warning("slides with no tile of tissue: %s", some(run.empty))
         if copies := _copies(self.writer.entries.values(), self.outcomes.values()):

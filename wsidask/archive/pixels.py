@@ -77,7 +77,10 @@ def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, 
         rgb = slide.read_region(0, 0, width, height, width, height)
         slide = image_slide(np.pad(rgb, [*margins, (0, 0)], mode="symmetric"))
         padding = ("The image is smaller than a tile, so it was mirrored to fill one.",)
-    matrix, notes = _encode(source, slide, mpp, None)
+    # A cell is seldom a whole number of pixels, so a crop of whole cells may fall short by a fraction of one.
+    sides = slide.width_px, slide.height_px
+    stretch = max(1, *((math.ceil((side + 1) / cell_px) - 1) * cell_px / side for side in sides))
+    matrix, notes = _encode(source, slide, mpp * stretch, None)
     return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes)
 
 

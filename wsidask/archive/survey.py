@@ -62,7 +62,7 @@ def survey(
     table = MetadataSource(metadata, storage_options, key_column, columns=())
     digests = copy_digests(files, [], storage_options) if metadata is not None else {}
     contents = {ids[url]: content for url, content in digests.items()}
-    descriptions = table.match({name: url for url, name in ids.items()}, contents)
+    descriptions = table.match({name: url for url, name in ids.items()}, digests=contents)
     descriptions.report()
     jobs = []
     for file in files:

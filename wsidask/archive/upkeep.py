@@ -21,10 +21,8 @@ if TYPE_CHECKING:
 
 
 def amend(writer: Writer, source: MetadataSource, restore: bool = False) -> list[str]:
-    entries = writer.entries.items()
-    descriptions = source.match(
-        {name: e.url for name, e in entries}, {name: e.content for name, e in entries}
-    )
+    entries = writer.entries.values()
+    descriptions = source.match({entry.slide_id: entry.url for entry in entries}, entries)
     descriptions.report()
     if not restore:
         descriptions.pass_over_stale(writer)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from wsidask.errors import InputError, NotFoundError, SlideError
 from wsidask.recipe import Recipe
 from wsidask.storage import Location, StorageOptions, public_url
-from wsidask.store.catalogue import Entry
+from wsidask.store.catalogue import Entry, columns_of
 from wsidask.store.names import guess
 from wsidask.store.snapshot import Snapshot
 from wsidask.tables import Columns
+from wsidask.tables.values import fold
 
 if TYPE_CHECKING:
     from wsidask.slides import Slide
@@ -24,13 +25,17 @@ class Version:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The metadata columns of any slide."""
-        shapes = dict.fromkeys(tuple(entry.metadata) for entry in self.snapshot.entries)
-        return list(dict.fromkeys(column for shape in shapes for column in shape))
+        return columns_of(self.snapshot.entries)
 
     @cached_property
     def filters(self) -> Columns:
-        return Columns([entry.metadata | {"slide_id": entry.slide_id} for entry in self.snapshot.entries])
+        """The metadata and the id; and the state and the patient, unless the metadata has such columns."""
+        own = [name for name in ("state", "patient") if name not in map(fold, self.columns)]
+        rows = [entry.metadata | {"slide_id": entry.slide_id} for entry in self.snapshot.entries]
+        for row, entry in zip(rows, self.snapshot.entries, strict=True):
+            for name in own:
+                row[name] = getattr(entry, name)
+        return Columns(rows)
 
     def exact(self, name: Location) -> Entry | None:
         """The slide that has this id or this URL. A path object is never an id."""

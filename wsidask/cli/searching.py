@@ -64,6 +64,8 @@ def search(
         raise BadParameter("give either --image or --slide")
     if (box or annotation) and (image or (box and annotation)):
         raise BadParameter("--slide takes either --box or --annotation, and --image takes neither")
+    if "" in (image, slide, annotation):
+        raise BadParameter("--image, --slide and --annotation cannot be empty")
     corners = options.parse_box(box)
     from wsidask import views
     from wsidask.storage import redact

@@ -76,10 +76,11 @@ class Batch:
         lost = grid.tissue_tiles - len(values)
         if lost == grid.tissue_tiles:
             return failed(entry, SlideError(f"all {lost:,} tissue tiles are damaged")), None
+        damage = f"{lost:,} of {grid.tissue_tiles:,} tissue tiles are damaged" if lost else ""
         entry = replace(
             entry,
-            state="partial" if lost else "indexed",
-            reason=f"{lost:,} of {grid.tissue_tiles:,} tissue tiles are damaged" if lost else "",
+            state="partial" if lost or entry.reason else "indexed",
+            reason="; ".join(filter(None, [damage, entry.reason])),
             key=new_key(),
             features=write_features(self.objects, self.version, tissue, values)
             if self.keep_features

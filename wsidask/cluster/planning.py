@@ -130,8 +130,7 @@ def _describe(writer: Writer, intake: Intake, ids: Mapping[str, str], withheld: 
     entries = writer.entries.values()
     urls = {e.slide_id: e.url for e in entries if e.url not in ids} | {name: url for url, name in ids.items()}
     new = [file for file in intake.files if file.url in ids and ids[file.url] not in writer.entries]
-    contents = {entry.slide_id: entry.content for entry in entries}
-    contents |= {ids[url]: content for url, content in copy_digests(new, entries, intake.options).items()}
+    digests = {ids[url]: content for url, content in copy_digests(new, entries, intake.options).items()}
     # A removed file has no claim on a name that is an indexed slide's id, or on the row of its own copy.
     names = set(map(file_name, withheld))
     names -= {
@@ -139,7 +138,9 @@ def _describe(writer: Writer, intake: Intake, ids: Mapping[str, str], withheld: 
         for e in (entries if names else ())
         if (name := file_name(e.url)) in names and (e.slide_id == name or e.content in writer.removals)
     }
-    descriptions = intake.metadata.match(urls, contents, [url for url in withheld if file_name(url) in names])
+    descriptions = intake.metadata.match(
+        urls, entries, digests, [url for url in withheld if file_name(url) in names]
+    )
     if not intake.restore:
         descriptions.pass_over_stale(writer)
     return descriptions

@@ -48,6 +48,9 @@ class Reading:
                 "height_px": slide.height_px,
                 "origin_px": slide.origin_px,
                 "stated_mpp": slide.mpp,
+                "reason": f"only the largest of its {slide.other_scans + 1} scans was read"
+                if slide.other_scans
+                else "",
                 "mpp": mpp,
             }
             tiling = Tiling(slide, recipe, mpp, input_px)

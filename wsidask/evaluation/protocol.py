@@ -18,6 +18,7 @@ from wsidask.progress import log, some
 from wsidask.search import MAX_K, MAX_QUERY_TILES
 from wsidask.storage import Location, StorageOptions
 from wsidask.tables import Not, Where
+from wsidask.tables.values import words
 
 MAX_QUERIES = 20_000
 MAX_SIDE = int(MAX_QUERY_TILES**0.5)
@@ -123,7 +124,10 @@ def _gather(
         notes.append(f"{unlabelled:,} slides have no label, and were left out of the queries and the hits.")
         others = [name for name in everything if name not in truth.numbers]
         by_id = {"slide_id": Not(others) if len(others) < len(truth.numbers) else list(truth.numbers)}
-        where = by_id if annotations or where or not column else {column: Not(labelling.NO_LABEL)}
+        if annotations or not column or words(column) in map(words, where):
+            where = by_id
+        else:
+            where = {column: Not(labelling.NO_LABEL), **where}
     if unknown := sum(not entry.patient for entry in truth.entries):
         notes.append(
             f"The patients of {unknown:,} of the {len(truth.entries):,} slides are unknown, so each "

@@ -9,6 +9,7 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 from wsidask.errors import FatalStorageError, InputError, NotFoundError, StorageError
+from wsidask.progress import log, some
 from wsidask.slides.files import SlideFile, is_litter, list_files, stat_file, suffix_of
 from wsidask.slides.series import group_series
 from wsidask.storage import Location, StorageOptions, absolute, is_http, public_url
@@ -64,6 +65,10 @@ def discover(
                 raise InputError(
                     f"{slide.url} names several files that differ only in the query, which is not stored"
                 )
+    sidecars = sorted(url for url, file in found.items() if _is_sidecar(file))
+    if 0 < len(sidecars) < len(found):  # A shell's glob or a table names them with the slides.
+        log.warning("left out as labels or thumbnails: %s", some(sidecars))
+        found = {url: file for url, file in found.items() if not _is_sidecar(file)}
     return [found[url] for url in sorted(found)]
 
 
@@ -104,7 +109,7 @@ def _matching(pattern: str, options: StorageOptions | None, suffixes: Set[str]) 
         stat_file(folder, options)  # Brackets in the name of a folder that exists are no pattern.
     except NotFoundError:
         folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0] or "/"
-    tail = pattern[len(folder) :].strip("/")
+    tail = re.sub(r"\*{3,}", "**", re.sub(r"(?<=[^/*])\*+", "*", pattern[len(folder) :].strip("/")))
     matches = re.compile(glob_translate(re.sub(r"\*\*(?=[^/])", "**/*", tail))).match
     names_files = suffix_of(tail) in suffixes and "**" not in tail
     listed = list_files(folder, options, tail.count("/") + 1 if names_files else None)
@@ -137,16 +142,22 @@ def _slide_files(listed: Sequence[SlideFile], folder: str, suffixes: Set[str]) -
     slides = []
     for file in listed:
         parent, _, name = file.url.rpartition("/")
-        stem, _, extension = name.rpartition(".")
-        suffix = "." + extension.lower()
-        if suffix not in suffixes or is_litter(name) or not is_searched(parent):
+        if (suffix := "." + name.rpartition(".")[2].lower()) not in suffixes or is_litter(name):
             continue
-        may_be_sidecar = suffix in _PICTURES or (suffix in (".tif", ".tiff") and file.size < 32 << 20)
-        if not (may_be_sidecar and _SIDECAR.search(stem)) and not (
-            suffix == ".jpg" and file.url.startswith(vms)
+        if (
+            is_searched(parent)
+            and not _is_sidecar(file)
+            and not (suffix == ".jpg" and file.url.startswith(vms))
         ):
             slides.append(file)
     return slides
+
+
+def _is_sidecar(file: SlideFile) -> bool:
+    stem, _, extension = file.url.rpartition("/")[2].rpartition(".")
+    suffix = "." + extension.lower()
+    is_picture = suffix in _PICTURES or (suffix in (".tif", ".tiff") and file.size < 32 << 20)
+    return is_picture and bool(_SIDECAR.search(stem))
 
 
 def _completed(
@@ -195,11 +206,12 @@ def _rows(table: str, options: StorageOptions | None, suffixes: Set[str]) -> lis
     def is_address(cell: str) -> bool:
         return "://" in cell or suffix_of(cell) in suffixes
 
-    def merit(column: list[str]) -> tuple[bool, bool, bool, int]:
+    def merit(column: list[str]) -> tuple[bool, bool, bool, bool, int]:
         cells = [cell for cell in column[1:] if cell] or column
         mostly = 2 * sum(map(is_address, cells)) >= len(cells)
         named = re.sub(r"\W", "_", column[0].lower()) in _URL_COLUMNS
-        return mostly, "/" in cells[0], named, sum(map(is_address, cells))
+        labels = _is_sidecar(SlideFile.unreachable(cells[0]))
+        return mostly, not labels, "/" in cells[0], named, sum(map(is_address, cells))
 
     column = max(columns, key=merit, default=[""])
     if not any(map(is_address, column)):

@@ -49,6 +49,8 @@ class Slide:
     """Microns to a level-0 pixel, if the file states a plausible figure."""
     origin_px: tuple[int, int] = (0, 0)
     """Where the scanned area begins, in a format that counts from the corner of the glass."""
+    other_scans: int = 0
+    """How many further images of tissue the file holds, which are not read."""
     size_bytes: int = 0
     close: Callable[[], None] = field(default=lambda: None, repr=False)
 

@@ -75,9 +75,9 @@ def _slide(tiff: Any, pages: list[Any], source: Source) -> Slide:
         raise OverlappingTiles("Trestle")
     if "leica-microsystems.com/scn" in description[:1000] or description.rstrip().endswith("</scn>"):
         return _leica(description, pages, source)
-    name, mpp, spacings = "tiff", None, list[float]()
+    name, mpp, spacings, other_scans = "tiff", None, list[float](), 0
     if description.rstrip().endswith("OME>"):
-        name, (pages, mpp) = "ome-tiff", _ome(description, pages)
+        name, (pages, mpp, other_scans) = "ome-tiff", _ome(description, pages)
     elif first.is_ndpi:
         name, pages = "ndpi", [page for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0]
         pages.sort(key=lambda page: abs(page.tags.valueof(_NDPI_FOCUS, 0)))
@@ -105,7 +105,7 @@ def _slide(tiff: Any, pages: list[Any], source: Source) -> Slide:
             levels[-1].downsample = downsample
     if len(levels) == 1 and finest.width_px * finest.height_px <= SMALL_LEVEL_PIXELS:
         finest.keep_decoded()
-    return Slide(name, levels, mpp or resolution.tag_mpp(base, description))
+    return Slide(name, levels, mpp or resolution.tag_mpp(base, description), other_scans=other_scans)
 
 
 def _bytes(value: object) -> bytes:
@@ -122,8 +122,8 @@ def _downsample(base: Any, page: Any) -> tuple[float, float] | None:
     return downsample_between((base.imagewidth, base.imagelength), (page.imagewidth, page.imagelength), tile)
 
 
-def _ome(xml: str, pages: Sequence[Any]) -> tuple[list[Any], float | None]:
-    """The first plane of the largest image in an OME-TIFF, and its resolution."""
+def _ome(xml: str, pages: Sequence[Any]) -> tuple[list[Any], float | None, int]:
+    """The first plane of the largest image in an OME-TIFF, its resolution, and the number of other scans."""
     from defusedxml import ElementTree
 
     images, next_page = [], 0
@@ -137,9 +137,13 @@ def _ome(xml: str, pages: Sequence[Any]) -> tuple[list[Any], float | None]:
             is_scan = not re.fullmatch(rf"{_ASSOCIATED.pattern}\W*(image)?", image.get("Name", ""))
             images.append((is_scan, pages[number].imagewidth * pages[number].imagelength, -number, pixels))
     if not images:
-        return list(pages[:1]), None
+        return list(pages[:1]), None, 0
     _, _, negated, pixels = max(images, key=lambda image: image[:3])
-    return [pages[-negated]], resolution.ome_mpp(pixels.attrib)
+    scans = [pages[-image[2]] for image in images if image[0]]
+    originals = [
+        page for page in scans if all((_downsample(other, page) or (1,))[0] < 1.9 for other in scans)
+    ]
+    return [pages[-negated]], resolution.ome_mpp(pixels.attrib), max(len(originals) - 1, 0)
 
 
 def _leica(xml: str, pages: Sequence[Any], source: Source) -> Slide:

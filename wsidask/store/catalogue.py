@@ -72,6 +72,12 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         )
 
 
+def columns_of(entries: Iterable[Entry]) -> list[str]:
+    """The metadata columns of any slide."""
+    shapes = dict.fromkeys(tuple(entry.metadata) for entry in entries)
+    return list(dict.fromkeys(column for shape in shapes for column in shape))
+
+
 Page: TypeAlias = dict[str, Entry]
 
 

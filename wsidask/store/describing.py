@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wsidask.errors import InputError
 from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry
+from wsidask.store.catalogue import Entry, columns_of
 from wsidask.store.removals import patient_text
 from wsidask.store.writer import Writer
 from wsidask.tables import Matches, barcode_patient, match_metadata, patient_rank
@@ -84,9 +84,13 @@ class MetadataSource:
             raise InputError("--key-column, --patient-column and --columns need --metadata")
 
     def match(
-        self, urls: Mapping[str, str], contents: Mapping[str, str], removed: Collection[str] = frozenset()
+        self,
+        urls: Mapping[str, str],
+        entries: Collection[Entry] = (),
+        digests: Mapping[str, str] | None = None,
+        removed: Collection[str] = (),
     ) -> Descriptions:
-        """Match the table to slides, given as their URLs and digests by id.
+        """Match the table to slides, given as their URLs by id, with their entries or digests if known.
 
         The `removed` URLs keep their rows, so that no slide of the same name takes them.
         """
@@ -95,7 +99,12 @@ class MetadataSource:
         matches = match_metadata(
             self.table,
             {**urls, **{url: url for url in removed}},
-            contents={**contents, **dict.fromkeys(removed, "removed")},
+            contents={
+                **{e.slide_id: e.content for e in entries},
+                **(digests or {}),
+                **dict.fromkeys(removed, "removed"),
+            },
+            known_columns=columns_of(entries),
             options=self.options,
             key_column=self.key_column,
             patient_column=self.patient_column,

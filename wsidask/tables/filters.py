@@ -4,6 +4,7 @@ import datetime
 import math
 import numbers
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +64,10 @@ def parse_where(terms: Sequence[str]) -> Where:
                 f"cannot read the filter {term!r}; write it like organ=breast, age>=40 or age=40..60"
             )
         column, operator, value = parts.groups()
+        if operator == "=" and value.startswith(("<", ">")):
+            raise InputError(
+                f"cannot read the filter {term!r}; write {value[0]}= for a bound, or == for that text"
+            )
         column = spellings.setdefault(fold(column), column)
         conditions.setdefault(column, []).append(_condition(operator, value))
     joined = {column: _join_bounds(items) for column, items in conditions.items()}
@@ -127,7 +132,9 @@ class Columns:
         for asked, condition in where.items():
             name = find_column(str(asked), self.names)
             if name not in self._columns:
-                self._columns[name] = _Column([row.get(name) for row in self._rows])
+                self._columns[name] = (_Ids if name == "slide_id" else _Column)(
+                    [row.get(name) for row in self._rows]
+                )
             column = self._columns[name]
             try:
                 selected &= column.meets(condition).take(column.codes)
@@ -178,20 +185,24 @@ class _Column:
     def _any_of(self, items: list[Condition]) -> NDArray[np.bool_]:
         exclusions = [item for item in items if isinstance(item, Not)]
         met = np.full(len(self._texts), 0 < len(exclusions) == len(items))
+        met |= self._equals(*(item for item in items if isinstance(item, str)))
         for item in items:
-            if not isinstance(item, Not):
+            if not isinstance(item, Not | str):
                 met |= self.meets(item)
         for exclusion in exclusions:
             met &= self.meets(exclusion)
         return met
 
-    def _equals(self, text: str) -> NDArray[np.bool_]:
+    def _equals(self, *texts: str) -> NDArray[np.bool_]:
         met = np.zeros(len(self._texts), bool)
-        if (position := self._positions.get(_key(text))) is not None:
-            met[position] = True
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", text) and (day := as_days([text])[text]):
-            met |= self._days == day
+        for text in map(str.strip, texts):
+            met[self._places(text)] = True
+            if re.fullmatch(r"\d{4}-\d\d-\d\d", text) and (day := as_days([text])[text]):
+                met |= self._days == day
         return met
+
+    def _places(self, text: str) -> list[int]:
+        return [] if (position := self._positions.get(_key(text))) is None else [position]
 
     def _within(self, span: Range) -> NDArray[np.bool_]:
         met = ~self._equals("")
@@ -224,3 +235,17 @@ class _Column:
                     raise InputError(f"this range needs {kind}, but the column holds {text!r}")
             self._scales[kind] = scale
         return self._scales[kind]
+
+
+class _Ids(_Column):
+    """Slide ids, which may be typed without their extensions."""
+
+    def _places(self, text: str) -> list[int]:
+        return super()._places(text) or (self._by_stem.get(fold(text), []) if text else [])
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for position, text in enumerate(self._texts):
+            places[fold(text.rpartition(".")[0])].append(position)
+        return places

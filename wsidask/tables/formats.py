@@ -48,16 +48,26 @@ def text_rows(content: bytes) -> tuple[Rows, str]:
             separator = "\t"
     check_cells(text.count(separator) + max(text.count("\n"), text.count("\r")))
     # An empty last line is swallowed by a quote that is never closed, which shows that fault.
-    lines = io.StringIO(text + "\n\n", newline=None)
+    lines = io.StringIO(text.replace("\r\r\n", "\n") + "\n\n", newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: Rows = []
     try:
-        rows.extend(list(map(str.strip, row)) for row in reader)
+        for row in reader:
+            if reader.line_num > len(rows) + 1 and any(_is_ditto(cell, separator) for cell in row):
+                raise InputError(
+                    f"row {len(rows) + 1} has a lone quote; write the value in place of a ditto mark"
+                )
+            rows.append(list(map(str.strip, row)))
     except csv.Error as error:
         raise InputError(f"row {len(rows) + 1} has an unclosed quote or a huge cell ({error})") from None
     if rows[-1]:
         raise InputError(f"row {len(rows)} opens a quote that is never closed")
     return rows, separator
+
+
+def _is_ditto(cell: str, separator: str) -> bool:
+    """Two ditto marks read as one quoted cell that holds all between them."""
+    return "\n" in cell and cell.startswith(("\n", separator)) and cell.endswith(separator)
 
 
 def _regularity(text: str, separator: str) -> tuple[float, int]:

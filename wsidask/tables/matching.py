@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -14,6 +14,7 @@ from wsidask.tables.keys import (
     Links,
     SlideNames,
     barcode_patient,
+    names_key,
     names_patients,
     names_slides,
     patient_column_of,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 MPP_RANGE = (0.01, 100.0)
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "barcode", "accession", "code", "md5"})
+_FLOATED = re.compile(r"\d+\.0")
 _MICRONS = re.compile(r"\s*(um|\N{GREEK SMALL LETTER MU}m|microns?)(/px|/pixel)?$")
 
 
@@ -45,6 +47,7 @@ def match_metadata(
     slides: Mapping[str, str],
     *,
     contents: Mapping[str, str] | None = None,
+    known_columns: Collection[str] = (),
     options: StorageOptions | None = None,
     key_column: str | None = None,
     patient_column: str | None = None,
@@ -53,12 +56,14 @@ def match_metadata(
     """Match a table's rows to slides, given as slide id -> URL ("" for a slide that has none).
 
     One row may serve namesakes that have equal `contents`, which is by slide id too.
+    A column takes the spelling of the one in `known_columns` that it differs from only in case or spaces.
     `columns` names the columns to keep. The patient and `mpp` are read whether it names them or not.
     """
     loaded = load_table(table, options) if isinstance(table, str | os.PathLike) else from_frame(table)
+    names = _respelt([redact(name) for name in loaded.columns], known_columns)
     cells = {
-        redact(name): [redact(cell) if "://" in cell else cell for cell in column]
-        for name, column in loaded.columns.items()
+        name: _cleaned(column, is_key=names_key(name) or name in (key_column, patient_column))
+        for name, column in zip(names, loaded.columns.values(), strict=True)
     }
     patient = find_column(patient_column, cells) if patient_column else patient_column_of(cells)
     asked = find_column(key_column, cells) if key_column else None
@@ -88,6 +93,21 @@ def match_metadata(
         unmatched_slides=[slide_id for slide_id in slides if slide_id not in rows],
         patient_column=patient or "",
     )
+
+
+def _respelt(names: list[str], known: Collection[str]) -> list[str]:
+    def plain(name: str) -> str:
+        return fold(name).replace("_", " ")
+
+    spellings = {plain(name): name for name in known if name not in names}
+    return [name if name in known else spellings.pop(plain(name), name) for name in names]
+
+
+def _cleaned(column: list[str], *, is_key: bool) -> list[str]:
+    """Without credentials, and without the .0 that pandas gives whole numbers in a column with a gap."""
+    if is_key and all(_FLOATED.fullmatch(cell) or cell.lower() in MISSING for cell in column):
+        return [cell.removesuffix(".0") for cell in column]
+    return [redact(cell) if "://" in cell else cell for cell in column]
 
 
 def _choose_key(
@@ -204,5 +224,5 @@ def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[
 
 def _one_spelling(patients: list[str]) -> list[str]:
     """Ids that differ only in letter case are one patient, and a mark such as NA is none."""
-    first = dict.fromkeys([*MISSING, "unknown"], "")
+    first = dict.fromkeys([*MISSING, "unknown", "none"], "")
     return [first.setdefault(fold(patient), patient) for patient in patients]

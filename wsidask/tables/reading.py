@@ -46,6 +46,8 @@ def load_table(location: Location, options: StorageOptions | None) -> Table:
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return Table(_below_header(workbook_rows(content)))
         rows, separator = text_rows(content)
+        if _lacks_first_name(rows) and (content.startswith(b'"') or (separator != "," and len(rows[0]) > 1)):
+            rows[0].insert(0, "")
         _check_widths(rows, separator)
         return Table(_below_header(rows), decimal_comma=separator != ",")
     except InputError as error:
@@ -60,6 +62,14 @@ def from_frame(frame: "pd.DataFrame") -> Table:
         for _, cells in frame.items()
     ]
     return Table(_named(map(str, frame.columns), columns), decimal_comma=False)
+
+
+def _lacks_first_name(rows: Rows) -> bool:
+    """R's write.table gives the column of row names no cell in the header."""
+    header, *body = rows
+    if not (all(header) and body and body[0]) or any(map(names_key, body[0])):
+        return False
+    return all(len(row) == len(header) + 1 for row in body if row) and any(row[-1] for row in body if row)
 
 
 def _check_widths(rows: Rows, separator: str) -> None:
@@ -107,13 +117,19 @@ def _find_header(rows: Rows) -> int:
     def names_a_key(number: int) -> bool:
         return any(map(names_key, rows[number]))
 
+    def recurs(number: int) -> bool:
+        """As "case" does among cases and controls."""
+        keys = {place for place in enumerate(rows[number]) if names_key(place[1])}
+        return any(rows[other] != rows[number] and keys <= set(enumerate(rows[other])) for other in filled)
+
     first = candidates[0] if candidates else min(filled)
     for number in list(filled)[:_HEADER_WITHIN_ROWS]:
         if number < first and len(filled[number]) > 1 and names_a_key(number) and not names_a_key(first):
             return number
     if names_a_key(first):
         return first
-    return next((number for number in candidates if number - 1 not in filled and names_a_key(number)), first)
+    apart = (number for number in candidates if number - 1 not in filled)
+    return next((number for number in apart if names_a_key(number) and not recurs(number)), first)
 
 
 def _named(names: Iterable[str], columns: Rows) -> dict[str, list[str]]:

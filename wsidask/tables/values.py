@@ -13,6 +13,7 @@ Value: TypeAlias = str | int | float | None
 
 MISSING = frozenset(
     {"", "-", "--", "'--", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "#ref!"}
+    | {"<na>", "not reported", "[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}
 )
 
 # No leading zero, no more digits than a float holds, and no bare exponent: 007 and 12E3 are ids.
