@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -332,3 +333,31 @@ def test_a_row_does_not_follow_an_id_that_another_writer_took(scan, index, monke
     index("2.tiff")
     monkeypatch.setattr(indexing, "plan", plan_and_lose)
     assert patients(index("p", {"1.tiff": "A"})) == {"2.tiff": None, "p/1.tiff": "A", "q/1.tiff": "C"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_run_of_nights_ends_with_each_file_under_its_patient(scan, index, tmp_path, seed):
+    """Scan n is of patient n // 2, wherever it lies and however often. The table is keyed by path."""
+    random, slides = Random(seed), tmp_path / "slides"
+    scans, removed = {"always/0.tiff": 0}, set()
+    scan("always/0.tiff", 0)
+    for night in range(8):
+        for step in range(3):
+            old = random.choice([*scans][1:] or [None])
+            new = f"{night}-{step}/{random.choice([old or '1.tiff', '1.tiff', '2.tiff']).rpartition('/')[2]}"
+            action = random.choice(["scan", "scan", "copy", "move", "delete"]) if old else "scan"
+            if action != "delete":
+                scans[new] = random.randrange(2, 12) if action == "scan" else scans[old]
+                scan(new, scans[new])
+            if action in ("move", "delete"):
+                (slides / old).unlink()
+                del scans[old]
+        rows = {path: f"patient-{number // 2}" for path, number in scans.items()}
+        archive = index(rows=rows)
+        present = {path: patient for path, patient in patients(archive).items() if path in scans}
+        assert present == {path: patient for path, patient in rows.items() if patient not in removed}
+        assert not removed & {*patients(archive).values()}
+        assert index(rows=rows).version == archive.version
+        if random.random() < 0.3 and (others := sorted({*present.values()} - {"patient-0"})):
+            removed.add(patient := random.choice(others))
+            archive.remove(patient=patient)
