@@ -15,6 +15,7 @@ from scripts import mosaic
 from tests.slides.writers import (
     difference,
     glass,
+    overwrite_tiles,
     read_tiles,
     reduced,
     tissue,
@@ -24,8 +25,9 @@ from tests.slides.writers import (
     write_svs,
     write_tiff,
 )
-from wsidask.errors import InputError, SlideError, SlideSetupError
+from wsidask.errors import InputError, SlideError, SlideSetupError, StorageError
 from wsidask.slides import image_slide, open_slide
+from wsidask.slides.ranges import Source
 
 IMAGE = tissue(531, 777)
 PLANES = IMAGE.transpose(2, 0, 1)
@@ -68,6 +70,41 @@ def test_jpeg_layouts(tmp_path, samples, options):
         difference(whole(write_tiff(tmp_path / "x.tiff", samples, compression="jpeg", **options)), IMAGE)
         < 2.5
     )
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_16_bit_samples_are_scaled_by_the_depth_in_use(tmp_path, bits):
+    samples = IMAGE.astype(np.uint16) << (bits - 8)
+    opaque = np.dstack([samples, np.full(IMAGE.shape[:2], 65535, np.uint16)])
+    (tmp_path / "x.png").write_bytes(imagecodecs.png_encode(opaque))
+    for path in (
+        tmp_path / "x.png",
+        write_tiff(tmp_path / "raw.tiff", samples.astype(">u2"), tile=None),
+        write_tiff(tmp_path / "alpha.tiff", opaque, compression="zlib", extrasamples=["unassalpha"]),
+        write_tiff(tmp_path / "planes.tiff", samples.transpose(2, 0, 1), planarconfig="separate"),
+    ):
+        assert np.array_equal(whole(path), IMAGE), path.name
+
+
+def test_the_depth_is_found_past_dark_and_damaged_tiles(tmp_path):
+    image = np.pad(IMAGE[:256, :512] // 2, ((0, 768), (0, 1024), (0, 0)))
+    path = write_tiff(tmp_path / "x.tiff", image.astype(np.uint16) << 4, compression="zlib")
+    overwrite_tiles(path, 0, [0])
+    with open_slide(path) as slide:
+        assert np.array_equal(slide.read_region(256, 0, 512, 256, 512, 256), image[:256, 256:768])
+
+
+def test_a_failed_read_of_the_depth_is_not_damage(tmp_path, monkeypatch):
+    path, read = write_tiff(tmp_path / "x.tiff", IMAGE.astype(np.uint16) << 4), Source.read
+
+    def read_headers_only(source, start, end):
+        if end - start == 256 * 256 * 6:
+            raise StorageError("timed out")
+        return read(source, start, end)
+
+    monkeypatch.setattr(Source, "read", read_headers_only)
+    with pytest.raises(StorageError, match="timed out"):
+        open_slide(path)
 
 
 def test_aperio_ycbcr_jpeg_2000_without_subsampling(tmp_path):

@@ -33,17 +33,20 @@ class Layout:
     """By row, column and part, as are `counts`."""
     counts: NDArray[np.int64]
 
+    def check(self, source: Source) -> None:
+        if self.chunk_width * self.chunk_height > MAX_DECODED_PIXELS:
+            raise SlideError("the image is compressed in pieces too large to decode; save it as a tiled TIFF")
+        ends = (self.offsets + self.counts)[self.counts != 0]
+        if len(ends) and (ends.max() > source.size or self.counts.min() < 0 or self.offsets.min() < 0):
+            raise SlideError(TRUNCATED)
+
 
 class ChunkedLevel(Level):
     def __init__(
         self, width_px: int, height_px: int, source: Source, layout: Layout, decode: Decoder
     ) -> None:
         super().__init__(width_px, height_px)
-        if layout.chunk_width * layout.chunk_height > MAX_DECODED_PIXELS:
-            raise SlideError("the image is compressed in pieces too large to decode; save it as a tiled TIFF")
-        ends = (layout.offsets + layout.counts)[layout.counts != 0]
-        if len(ends) and (ends.max() > source.size or layout.counts.min() < 0 or layout.offsets.min() < 0):
-            raise SlideError(TRUNCATED)
+        layout.check(source)
         self._source, self._layout, self._decode = source, layout, decode
         self._chunk_bytes = layout.counts.sum(axis=2)
         self._kept: dict[int, Pixels | None] | None = None

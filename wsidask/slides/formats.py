@@ -22,7 +22,7 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_slide(file: SlideFile | Location, options: StorageOptions | None = None) -> Slide:
-    """Read a slide's headers, and nothing else yet. Use the result in a `with` block."""
+    """Read a slide's headers, and a few tiles if it has 16 bits. Use the result in a `with` block."""
     if not isinstance(file, SlideFile):
         file = stat(file, options)
     elif not file.stamp:

@@ -15,10 +15,18 @@ def white(height: int, width: int) -> Pixels:
     return np.full((height, width, 3), 255, np.uint8)
 
 
+def used_bits(brightest: int) -> int:
+    """The depth of a brightfield image in 16-bit samples, which cameras often fill with 10, 12 or 14 bits.
+
+    Its brightest sample is taken to pass a quarter of white. A black image tells nothing.
+    """
+    return next(bits for bits in (8, 10, 12, 14, 16) if brightest < 1 << bits) if brightest >= 64 else 16
+
+
 def to_rgb(samples: NDArray[Any], bits: int = 8, alpha: str | None = "straight") -> Pixels:
     """Eight-bit RGB. A fourth sample that is "straight" or "premultiplied" alpha lets white through."""
-    if bits > 8:
-        samples = (samples >> (bits - 8)).astype(np.uint8)
+    if samples.itemsize > 1:
+        samples = np.minimum(samples >> (bits - 8), 255).astype(np.uint8)
     if samples.shape[2] == 3:
         return samples
     rgb = np.ascontiguousarray(samples[..., :3])

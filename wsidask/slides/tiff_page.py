@@ -2,7 +2,9 @@
 
 import math
 import struct
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 import tifffile
@@ -11,7 +13,8 @@ from numpy.typing import NDArray
 from wsidask.errors import SlideError
 from wsidask.slides.chunks import ChunkedLevel, Decoder, Layout
 from wsidask.slides.codecs import NOT_RGB, decode_jpeg, decode_jpeg2000, jpeg_prefix
-from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb
+from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb, used_bits
+from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
 
 _RGB, _YCBCR = 2, 6
@@ -21,6 +24,10 @@ _SELF_CONVERTING = {6, _JPEG, 34892, *_JPEG2000}
 _RAW_STRIP_ROWS = 64
 _NDPI_CHUNK_ROWS = 128
 _MAX_STACK_PIXELS = 1 << 25
+_PROBED_CHUNKS = 8
+
+_Unpacker: TypeAlias = Callable[[list[memoryview], int], NDArray[Any]]
+"""From a chunk's parts and its row-major index to its samples, as they are stored."""
 
 
 def page_level(page: Any, source: Source, is_aperio: bool = False) -> ChunkedLevel:
@@ -29,9 +36,11 @@ def page_level(page: Any, source: Source, is_aperio: bool = False) -> ChunkedLev
     if page.jpegheader:
         layout, decode = _restart_intervals(page)
     elif page.compression == _UNCOMPRESSED and not page.is_tiled and page.is_final:
-        layout, decode = _raw_rows(page)
+        layout, unpack = _raw_rows(page)
+        decode = _converter(page, source, layout, unpack)
     else:
-        layout, decode = _layout(page), _decoder(page, is_aperio)
+        layout = _layout(page)
+        decode = _scaling_decoder(page, is_aperio) or _converter(page, source, layout, _unpacker(page))
         if not page.is_tiled and layout.counts.all():
             layout, decode = _stacked_strips(layout, decode)
     return ChunkedLevel(width, height, source, layout, decode)
@@ -66,35 +75,61 @@ def _layout(page: Any) -> Layout:
     return Layout(*chunk, offsets, counts)
 
 
-def _alpha(page: Any) -> str | None:
-    return {1: "premultiplied", 2: "straight"}.get(page.extrasamples[0]) if page.extrasamples else None
-
-
-def _decoder(page: Any, is_aperio: bool) -> Decoder:
+def _scaling_decoder(page: Any, is_aperio: bool) -> Decoder | None:
+    if page.planarconfig != 1 or page.samplesperpixel != 3 or page.bitspersample != 8:
+        return None
     max_pixels = 4 * (page.tilewidth * page.tilelength or page.imagewidth * page.imagelength)
-    plain = page.planarconfig == 1 and page.samplesperpixel == 3
-    if page.compression == _JPEG and plain and page.bitspersample == 8:
+    if page.compression == _JPEG:
         prefix = jpeg_prefix(page.jpegtables, page.photometric == _RGB)
         return lambda parts, _, shrink: decode_jpeg(prefix + parts[0][2:], shrink, max_pixels)
-    if page.compression in _JPEG2000 and plain and page.bitspersample == 8:
+    if page.compression in _JPEG2000:
         # Bio-Formats writes RGB under the number that means YCbCr in Aperio's files.
         is_ycbcr = (is_aperio and page.compression == _APERIO_YCBCR) or page.photometric == _YCBCR
         return lambda parts, _, shrink: decode_jpeg2000(bytes(parts[0]), shrink, max_pixels, is_ycbcr)
-    decode_segment, tables, bits, alpha = page.decode, page.jpegtables, page.bitspersample, _alpha(page)
+    return None
+
+
+def _unpacker(page: Any) -> _Unpacker:
+    decode_segment, tables = page.decode, page.jpegtables
     per_plane = len(page.dataoffsets) // (page.samplesperpixel if page.planarconfig == 2 else 1)
+
+    def unpack(parts: list[memoryview], index: int) -> NDArray[Any]:
+        planes: list[NDArray[Any]] = [
+            decode_segment(bytes(part), index + plane * per_plane, jpegtables=tables)[0][0]
+            for plane, part in enumerate(parts)
+        ]
+        return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+    return unpack
+
+
+def _converter(page: Any, source: Source, layout: Layout, unpack: _Unpacker) -> Decoder:
+    bits = _probed_bits(source, layout, unpack) if page.bitspersample == 16 else page.bitspersample
+    alpha = {1: "premultiplied", 2: "straight"}.get(page.extrasamples[0]) if page.extrasamples else None
     is_ycbcr = page.photometric == _YCBCR and (
         page.compression not in _SELF_CONVERTING or page.planarconfig == 2
     )
 
     def decode(parts: list[memoryview], index: int, shrink: int) -> Pixels:
-        planes = [
-            decode_segment(bytes(part), index + plane * per_plane, jpegtables=tables)[0][0]
-            for plane, part in enumerate(parts)
-        ]
-        pixels = to_rgb(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), bits, alpha)
+        pixels = to_rgb(unpack(parts, index), bits, alpha)
         return shrunk(from_ycbcr(pixels) if is_ycbcr else pixels, shrink)
 
     return decode
+
+
+def _probed_bits(source: Source, layout: Layout, unpack: _Unpacker) -> int:
+    """The depth in use, from the largest chunks, which hold tissue. Tags seldom state it."""
+    layout.check(source)
+    offsets, counts = (places.reshape(-1, places.shape[2]) for places in (layout.offsets, layout.counts))
+    scattered, brightest = np.random.default_rng(0).permutation(np.flatnonzero(counts.all(axis=1))), 0
+    for index in scattered[np.argsort(-counts[scattered].sum(axis=1), kind="stable")[:_PROBED_CHUNKS]]:
+        places = zip(offsets[index].tolist(), counts[index].tolist(), strict=True)
+        parts = [memoryview(source.read(offset, offset + count)) for offset, count in places]
+        with suppress(ValueError, RuntimeError), quietly():  # Damage is counted when the chunk is read.
+            brightest = max(brightest, int(unpack(parts, int(index))[..., :3].max()))
+        if brightest >> 14:
+            break
+    return used_bits(brightest)
 
 
 def _stacked(places: NDArray[np.int64], stack: int) -> NDArray[np.int64]:
@@ -122,9 +157,9 @@ def _stacked_strips(layout: Layout, decode_strip: Decoder) -> tuple[Layout, Deco
     return Layout(layout.chunk_width, layout.chunk_height * stack, *places), decode
 
 
-def _raw_rows(page: Any) -> tuple[Layout, Decoder]:
+def _raw_rows(page: Any) -> tuple[Layout, _Unpacker]:
     """Uncompressed rows can be cut anywhere, even if the file calls them one strip."""
-    width, height, bits, alpha = page.imagewidth, page.imagelength, page.bitspersample, _alpha(page)
+    width, height = page.imagewidth, page.imagelength
     planes = page.samplesperpixel if page.planarconfig == 2 else 1
     samples = page.samplesperpixel // planes
     dtype = page.dtype.newbyteorder(page.parent.byteorder)
@@ -132,16 +167,13 @@ def _raw_rows(page: Any) -> tuple[Layout, Decoder]:
     tops = np.arange(0, height, _RAW_STRIP_ROWS)[:, None, None]
     offsets = page.dataoffsets[0] + (tops + np.arange(planes) * height) * row_bytes
     counts = np.minimum(height - tops, _RAW_STRIP_ROWS).repeat(planes, axis=2) * row_bytes
-    is_ycbcr = page.photometric == _YCBCR
 
-    def decode(parts: list[memoryview], _: int, shrink: int) -> Pixels:
-        rows = np.concatenate(
+    def unpack(parts: list[memoryview], _: int) -> NDArray[Any]:
+        return np.concatenate(
             [np.frombuffer(part, dtype).reshape(-1, width, samples) for part in parts], axis=2
         )
-        pixels = to_rgb(rows, bits, alpha)
-        return shrunk(from_ycbcr(pixels) if is_ycbcr else pixels, shrink)
 
-    return Layout(width, _RAW_STRIP_ROWS, offsets, counts), decode
+    return Layout(width, _RAW_STRIP_ROWS, offsets, counts), unpack
 
 
 def _restart_intervals(page: Any) -> tuple[Layout, Decoder]:
