@@ -108,7 +108,12 @@ def encoders(folder, data):
         print(f"{encoder}: {index(copies(path, count), '--encoder', encoder)}")
 
 
-def bucket(folder, data, count=12):
+def bucket(folder, data):
+    for count in 12, 48:
+        compare_with_bucket(folder, data, count)
+
+
+def compare_with_bucket(folder, data, count):
     path = mosaic.build(folder / "typical.svs", data, **TYPICAL)
     context = multiprocessing.get_context("spawn")
     with minio() as (fs, endpoint):

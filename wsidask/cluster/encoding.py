@@ -141,6 +141,11 @@ def in_lanes(work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
             lanes.shutdown(cancel_futures=True)
 
 
+def lanes_to_fill(first: Job, left: int, threads: int) -> int:
+    """What the length of a run of jobs should be a multiple of, unless that would leave threads idle."""
+    return _REMOTE_LANES if is_remote(first) and left >= _REMOTE_LANES * threads else 1
+
+
 def is_remote(job: Job) -> bool:
     return "://" in job.entry.url
 
@@ -163,12 +168,12 @@ def batches(jobs: Sequence[Job], threads: int) -> Iterator[Sequence[Job]]:
     start, left = 0, sum(sizes)
     while start < len(jobs):
         budget = min(max(left / (4 * max(threads, 1)), _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES)
-        least = (
-            _REMOTE_LANES if is_remote(jobs[start]) and len(jobs) - start >= _REMOTE_LANES * threads else 1
-        )
+        lanes = lanes_to_fill(jobs[start], len(jobs) - start, threads)
         stop, size = start, 0
         while (
-            stop < len(jobs) and stop - start < _MOST_BATCH_SLIDES and (size < budget or stop - start < least)
+            stop < len(jobs)
+            and stop - start < _MOST_BATCH_SLIDES
+            and (size < budget or (stop - start) % lanes)
         ):
             size, stop = size + sizes[stop], stop + 1
         yield jobs[start:stop]

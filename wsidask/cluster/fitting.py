@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from wsidask.cluster.decoders import isolated
-from wsidask.cluster.encoding import Job, in_lanes, read_cells, survive
+from wsidask.cluster.encoding import Job, in_lanes, lanes_to_fill, read_cells, survive
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
 from wsidask.errors import InputError
@@ -96,7 +96,8 @@ def fit(
         least = share(_FEWEST_SLOW_TILES) if model.slow else most
         found: list[_Rows] = []
         for start in range(0, len(jobs), SAMPLE_SLIDES):
-            runs = tasks.spread(shuffled[start : start + SAMPLE_SLIDES])
+            drawn = shuffled[start : start + SAMPLE_SLIDES]
+            runs = tasks.spread(drawn, lanes_to_fill(drawn[0], len(drawn), tasks.threads))
             works = (
                 Sample(objects, model, run, least, most, labels.only(j.entry.slide_id for j in run), observe)
                 for run in runs

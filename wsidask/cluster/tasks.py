@@ -91,9 +91,10 @@ class Tasks:
                 results[id(work)] = result
         return [results[id(work)] for work in works]
 
-    def spread(self, items: Sequence[T]) -> list[Sequence[T]]:
+    def spread(self, items: Sequence[T], multiple: int = 1) -> list[Sequence[T]]:
         """Split light items into a few runs a thread."""
         step = min(max(len(items) // (4 * max(self.threads, 2)), 1), _MOST_IN_A_RUN)
+        step += -step % multiple
         return [items[start : start + step] for start in range(0, len(items), step)]
 
     def _census(self) -> None:
