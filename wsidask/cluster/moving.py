@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from posixpath import basename
 from typing import NamedTuple, TypeVar
 
 from wsidask.cluster.encoding import survive
@@ -33,8 +34,8 @@ def copy_digests(
     """Those of the new files that have the name and size of another, or of an indexed slide."""
     if not new:
         return {}
-    counts = Counter((file_name(slide.url), slide.size) for slides in (new, entries) for slide in slides)
-    return read_digests([f for f in new if f.size and counts[file_name(f.url), f.size] > 1], options)
+    counts = Counter((basename(slide.url), slide.size) for slides in (new, entries) for slide in slides)
+    return read_digests([f for f in new if f.size and counts[basename(f.url), f.size] > 1], options)
 
 
 def find_moves(gone: Sequence[Entry], new: Iterable[SlideFile], digests: Mapping[str, str]) -> list[Move]:
@@ -43,9 +44,9 @@ def find_moves(gone: Sequence[Entry], new: Iterable[SlideFile], digests: Mapping
     for entry in sorted(gone, key=_depth):
         by_digest[entry.digest].append(entry)
     moves, likenesses = [], set(map(likeness, gone))
-    for file in sorted(new, key=lambda file: (digests.get(file.url), file_name(file.url)) not in likenesses):
+    for file in sorted(new, key=lambda file: (digests.get(file.url), basename(file.url)) not in likenesses):
         if twins := by_digest.get(digests.get(file.url, "unread")):
-            twins.remove(entry := max(twins, key=lambda twin: file_name(twin.url) == file_name(file.url)))
+            twins.remove(entry := max(twins, key=lambda twin: basename(twin.url) == basename(file.url)))
             moves.append(Move(entry, file))
     return moves
 
@@ -65,11 +66,7 @@ def find_doubles(gone: Iterable[Entry], known: Mapping[str, Entry], files: Itera
 
 
 def likeness(entry: Entry) -> tuple[str, str]:
-    return entry.digest, file_name(entry.url)
-
-
-def file_name(url: str) -> str:
-    return url.rpartition("/")[2]
+    return entry.digest, basename(entry.url)
 
 
 def each(request: Callable[[T], R], items: Sequence[T]) -> list[R]:

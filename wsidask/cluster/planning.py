@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from posixpath import basename
 
 from msgspec.structs import replace
 
@@ -12,7 +13,6 @@ from wsidask.cluster.moving import (
     Move,
     copy_digests,
     each,
-    file_name,
     find_doubles,
     find_moves,
     likeness,
@@ -132,14 +132,14 @@ def _describe(writer: Writer, intake: Intake, ids: Mapping[str, str], withheld: 
     new = [file for file in intake.files if file.url in ids and ids[file.url] not in writer.entries]
     digests = {ids[url]: content for url, content in copy_digests(new, entries, intake.options).items()}
     # A removed file has no claim on a name that is an indexed slide's id, or on the row of its own copy.
-    names = set(map(file_name, withheld))
+    names = set(map(basename, withheld))
     names -= {
         name
         for e in (entries if names else ())
-        if (name := file_name(e.url)) in names and (e.slide_id == name or e.content in writer.removals)
+        if (name := basename(e.url)) in names and (e.slide_id == name or e.content in writer.removals)
     }
     descriptions = intake.metadata.match(
-        urls, entries, digests, [url for url in withheld if file_name(url) in names]
+        urls, entries, digests, [url for url in withheld if basename(url) in names]
     )
     if not intake.restore:
         descriptions.pass_over_stale(writer)

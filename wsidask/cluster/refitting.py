@@ -19,7 +19,6 @@ from wsidask.store.catalogue import Entry
 from wsidask.store.manifest import Fit, OutdatedError, SegmentRef
 from wsidask.store.models import write_model
 from wsidask.store.writer import Change, Writer
-from wsidask.tables import FEATURE_SUFFIXES
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,11 +45,11 @@ class Fitter:
 
     def refit(self, model: Model) -> None:
         stored = self.writer.manifest.fit
-        if not self._coded():
+        if not (coded := self._coded()):
             raise InputError("there is no slide with codes to fit the hash on")
         if self.supervision.lacks_annotations:
             raise InputError("this store's hash learned from annotations; give them again with --annotations")
-        fitted = self._fit(model, [self._job(entry) for entry in self._coded()])
+        fitted = self._fit(model, [self._job(entry) for entry in coded])
         if not fitted.slides:
             raise SlideError(f"nothing was refitted, because no slide could be sampled; {fitted.fault}")
         self._adopt(fitted.model, fitted.slides, stored)
@@ -107,5 +106,5 @@ class Fitter:
     def _job(self, entry: Entry) -> Job:
         if entry.features:
             return Job(entry, None)
-        reading = Importing if entry.url.lower().endswith(FEATURE_SUFFIXES) else Reading
+        reading = Importing if entry.imported else Reading
         return Job(entry, reading(stat(entry.url, self.options), Resolution(entry.mpp), self.options))

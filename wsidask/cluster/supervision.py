@@ -1,13 +1,13 @@
 """The labels that a supervised hash learns from. A store remembers them, so every fit learns the same."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from wsidask.encoding import Model
 from wsidask.labels import Labels, label_column
 from wsidask.progress import log
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry
+from wsidask.store.catalogue import Entry, columns_of
 
 COLUMN, ANNOTATED = "label_column", "annotated"
 
@@ -24,7 +24,7 @@ class Supervision:
     def gather(
         cls,
         model: Model,
-        entries: Iterable[Entry],
+        entries: Collection[Entry],
         column: str | None,
         annotations: Location | None,
         options: StorageOptions | None,
@@ -36,7 +36,6 @@ class Supervision:
         if model.settings.get(ANNOTATED) and not annotations:
             return cls(lacks_annotations=True)
         metadata = {entry.slide_id: entry.metadata for entry in entries}
-        columns = {name: None for row in metadata.values() for name in row}
-        column = label_column(columns, column or model.settings.get(COLUMN) or None)
+        column = label_column(columns_of(entries), column or model.settings.get(COLUMN) or None)
         settings = {COLUMN: column or "", ANNOTATED: "yes" if annotations else ""}
         return cls(Labels.gather(metadata, column, annotations, options), settings)

@@ -14,7 +14,6 @@ from wsidask.errors import SlideError
 from wsidask.slides.chunks import ChunkedLevel, Decoder, Layout
 from wsidask.slides.codecs import NOT_RGB, decode_jpeg, decode_jpeg2000, jpeg_prefix
 from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb, used_bits
-from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
 
 _RGB, _YCBCR = 2, 6
@@ -125,7 +124,7 @@ def _probed_bits(source: Source, layout: Layout, unpack: _Unpacker) -> int:
     for index in scattered[np.argsort(-counts[scattered].sum(axis=1), kind="stable")[:_PROBED_CHUNKS]]:
         places = zip(offsets[index].tolist(), counts[index].tolist(), strict=True)
         parts = [memoryview(source.read(offset, offset + count)) for offset, count in places]
-        with suppress(ValueError, RuntimeError), quietly():  # Damage is counted when the chunk is read.
+        with suppress(ValueError, RuntimeError):  # Damage is counted when the chunk is read.
             brightest = max(brightest, int(unpack(parts, int(index))[..., :3].max()))
         if brightest >> 14:
             break

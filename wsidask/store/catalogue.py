@@ -8,7 +8,7 @@ import msgspec
 
 from wsidask.store.nodes import Ref, new_path, read_node, write_node
 from wsidask.store.objects import Objects
-from wsidask.tables import Value
+from wsidask.tables import FEATURE_SUFFIXES, Value
 
 PAGE_SLIDES = 4096
 
@@ -49,6 +49,11 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     def content(self) -> str:
         """What identical copies of a slide share. Files that hold no tissue are nobody's copies."""
         return self.digest if self.tiles else ""
+
+    @property
+    def imported(self) -> bool:
+        """Whether its file holds features that were made elsewhere, in place of pixels."""
+        return self.url.lower().endswith(FEATURE_SUFFIXES)
 
     def inheriting(self, current: "Entry") -> "Entry":
         """These codes, under the slide's present name and metadata."""

@@ -16,7 +16,6 @@ from wsidask.matrix import CodeMatrix
 from wsidask.region import Region, bounding_window, grid_shape
 from wsidask.slides import Slide, image_slide, open_slide
 from wsidask.storage import Location, public_url, redact
-from wsidask.tables import FEATURE_SUFFIXES
 from wsidask.views.pages import html_path, render, storage_options, write_text
 from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, embedded, read_or_explain, whole
 from wsidask.views.settings import settings
@@ -108,7 +107,7 @@ def _query_place(hits: Hits, max_px: int) -> Place:
         return Place(Picture(blank, reason="the query was given as codes"))
     if isinstance(given, np.ndarray):
         opener = partial(image_slide, given)
-    elif query.own and isinstance(given, Region) and not query.own.url.endswith(FEATURE_SUFFIXES):
+    elif query.own and isinstance(given, Region) and not query.own.imported:
         opener = partial(source.open_slide, query.own)
     else:
         opener = partial(open_slide, _location(given), source.slide_options)
