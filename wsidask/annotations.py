@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
@@ -17,9 +17,9 @@ from wsidask.errors import InputError
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.tables.files import read_bytes
 
-Shape: TypeAlias = shapely.Polygon | shapely.MultiPolygon
-Points: TypeAlias = NDArray[np.float64]
-_Drawn: TypeAlias = tuple[str | None, str | None, Shape]
+type Shape = shapely.Polygon | shapely.MultiPolygon
+type Points = NDArray[np.float64]
+type _Drawn = tuple[str | None, str | None, Shape]
 
 MAX_FILE_MB = 128
 MAX_DEPTH = 32
@@ -88,7 +88,7 @@ def _parse(content: bytes) -> list[_Drawn]:
         raise InputError("it declares XML entities, which annotation files do not use") from None
     except (json.JSONDecodeError, UnicodeError, ParseError) as error:
         raise InputError(f"it is damaged or cut short ({error})") from None
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+    except AttributeError, LookupError, OverflowError, TypeError, ValueError:
         raise InputError("a shape or its coordinates are malformed; export the file again") from None
     raise InputError("it is not QuPath GeoJSON, ASAP XML or ImageScope XML; export it as one of those")
 

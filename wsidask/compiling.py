@@ -2,25 +2,23 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import numba
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 
 class Compiler(Protocol):
-    def __call__(self, function: _Function) -> _Function: ...
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function: ...
 
 
 def for_python(**options: bool) -> Compiler:
     """Compiles functions that Python calls, and caches them on disk."""
 
-    def compiler(function: _Function) -> _Function:
+    def compiler[Function: Callable[..., Any]](function: Function) -> Function:
         compiled = numba.njit(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
         with suppress(RuntimeError):  # Neither the package's folder nor the user's cache can be written.
             compiled.enable_caching()
-        return cast(_Function, compiled)
+        return cast(Function, compiled)
 
     return compiler
 

@@ -43,7 +43,7 @@ def label_in(metadata: Mapping[str, Value], column: str | None) -> str | None:
 @dataclass(frozen=True)
 class Labels:
     slides: Mapping[str, str] = field(default_factory=dict)
-    regions: Mapping[str, Sequence["Annotation"]] = field(default_factory=dict)
+    regions: Mapping[str, Sequence[Annotation]] = field(default_factory=dict)
 
     @classmethod
     def gather(
@@ -52,7 +52,7 @@ class Labels:
         column: str | None = None,
         annotations: Location | None = None,
         options: StorageOptions | None = None,
-    ) -> "Labels":
+    ) -> Labels:
         """From each slide's metadata, by id, and from a folder of annotation files named like the slides.
 
         Labels that differ only in letter case or padding are one class, under its commonest spelling.
@@ -70,7 +70,7 @@ class Labels:
             },
         )
 
-    def only(self, slide_ids: Iterable[str]) -> "Labels":
+    def only(self, slide_ids: Iterable[str]) -> Labels:
         names = list(slide_ids)
         return Labels(
             {name: self.slides[name] for name in names if name in self.slides},
@@ -100,7 +100,7 @@ class Labels:
             classes[shapely.intersects_xy(area, x, y)] = name
         return classes
 
-    def areas(self, slide_id: str, origin_px: tuple[int, int] = (0, 0)) -> Mapping[str, "Geometry"]:
+    def areas(self, slide_id: str, origin_px: tuple[int, int] = (0, 0)) -> Mapping[str, Geometry]:
         """What each drawn class covers on an annotated slide. Where regions overlap, the smaller holds."""
         import shapely
 
@@ -125,7 +125,7 @@ def spellings(labels: Iterable[str], fixed: Iterable[str] = ()) -> dict[str, str
 
 def _read_folder(
     folder: Location, slide_ids: Iterable[str], options: StorageOptions | None
-) -> dict[str, Sequence["Annotation"]]:
+) -> dict[str, Sequence[Annotation]]:
     from wsidask.annotations import read_annotations
 
     named = defaultdict(set)

@@ -40,7 +40,7 @@ class CodeMatrix:
         object.__setattr__(self, "tissue", tissue)
 
     @classmethod
-    def scatter(cls, tissue: NDArray[np.bool_], codes: NDArray[np.uint64]) -> "CodeMatrix":
+    def scatter(cls, tissue: NDArray[np.bool_], codes: NDArray[np.uint64]) -> CodeMatrix:
         """Place the tissue cells' codes, given in row-major order, on their grid."""
         grid = np.zeros(tissue.shape, np.uint64)
         grid[tissue] = codes
@@ -55,7 +55,7 @@ class CodeMatrix:
         """The number of tissue cells."""
         return int(np.count_nonzero(self.tissue))
 
-    def __getitem__(self, cells: tuple[slice, slice]) -> "CodeMatrix":
+    def __getitem__(self, cells: tuple[slice, slice]) -> CodeMatrix:
         return CodeMatrix(self.codes[cells], self.tissue[cells])
 
     def __eq__(self, other: object) -> bool:

@@ -27,9 +27,9 @@ class Region:
     y: float | None = None
     width: float | None = None
     height: float | None = None
-    polygon: "BaseGeometry | None" = None
+    polygon: BaseGeometry | None = None
     name: str = ""
-    annotation: "Annotation | None" = None
+    annotation: Annotation | None = None
 
     def __post_init__(self) -> None:
         given = [side for side in (self.x, self.y, self.width, self.height) if side is not None]
@@ -46,7 +46,7 @@ class Region:
     def __repr__(self) -> str:
         return f"Region({redact(str(self.slide))!r}, bounds={self.bounds})"
 
-    def on(self, origin_px: tuple[int, int]) -> "Region":
+    def on(self, origin_px: tuple[int, int]) -> Region:
         """With its annotation as a polygon, now that it is known where the slide's scanned area begins."""
         if self.annotation is None:
             return self
@@ -101,7 +101,7 @@ def _centred(start_px: float, stop_px: float, cell_px: float, count: int) -> sli
     return slice(start, max(stop, start + 1))
 
 
-def _covered(polygon: "BaseGeometry", rows: slice, columns: slice, cell_px: float) -> NDArray[np.bool_]:
+def _covered(polygon: BaseGeometry, rows: slice, columns: slice, cell_px: float) -> NDArray[np.bool_]:
     import shapely
 
     y, x = (np.mgrid[rows, columns] + 0.5) * cell_px

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import tenacity
 
@@ -15,9 +15,8 @@ from wsidask.errors import FatalStorageError, InputError, NotFoundError, Storage
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-Location: TypeAlias = str | os.PathLike[str]
-StorageOptions: TypeAlias = Mapping[str, Any]
-T = TypeVar("T")
+type Location = str | os.PathLike[str]
+type StorageOptions = Mapping[str, Any]
 
 ATTEMPTS = 8
 BACKOFF_S = 0.2
@@ -95,7 +94,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("WSIDASK_CACHE") or user_cache_dir("wsidask"))
 
 
-def locate(location: Location, options: StorageOptions | None = None) -> tuple["AbstractFileSystem", str]:
+def locate(location: Location, options: StorageOptions | None = None) -> tuple[AbstractFileSystem, str]:
     """The file system that holds a location, with no listing cache, and the path on it.
 
     An S3 file system makes one attempt a request: call it through `retrying`.
@@ -125,7 +124,7 @@ def locate(location: Location, options: StorageOptions | None = None) -> tuple["
     return fs, path
 
 
-def _http_file_system(settings: dict[str, Any]) -> "AbstractFileSystem":
+def _http_file_system(settings: dict[str, Any]) -> AbstractFileSystem:
     """One run may mix S3 and HTTP addresses under one set of options, so those of S3 are left out."""
     import aiohttp
     import fsspec
@@ -144,7 +143,7 @@ def _encoded(url: str) -> str:
     return quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", url), safe="%/:?#[]@!$&'()*+,;=")
 
 
-def retrying(action: Callable[[], T], location: Location) -> T:
+def retrying[T](action: Callable[[], T], location: Location) -> T:
     """Run a storage request, backing off on throttling, time-outs and dropped connections."""
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_is_transient),
@@ -155,7 +154,7 @@ def retrying(action: Callable[[], T], location: Location) -> T:
     )
     try:
         return attempts(action)
-    except (WsidaskError, FileExistsError):
+    except WsidaskError, FileExistsError:
         raise
     except Exception as error:
         failure = _explained(error, location)

@@ -10,9 +10,10 @@ import wsidask
 from tests.proxy import Proxy
 from tests.support import random_matrix, random_slides, run_cli, running_cluster, wait_until, write_slides
 from wsidask.archive import doctor as doctoring
+from wsidask.archive import host_checks
 from wsidask.archive.doctor import doctor
-from wsidask.cluster import examining, fanout
-from wsidask.cluster.examining import Exam, Finding
+from wsidask.archive.host_checks import Exam, Finding
+from wsidask.cluster import fanout
 from wsidask.errors import ClusterError
 
 OTHER_RELEASE = "import wsidask.version; wsidask.version.__version__ = '0.0.1'"
@@ -143,11 +144,11 @@ def test_a_codec_that_gives_wrong_pixels_is_named(monkeypatch):
 
     decode = simplejpeg.decode_jpeg
     monkeypatch.setattr(simplejpeg, "decode_jpeg", lambda *given, **named: ~decode(*given, **named))
-    assert list(examining._broken_codecs()) == ["jpeg"]
+    assert list(host_checks._broken_codecs()) == ["jpeg"]
 
 
 def test_a_check_that_hangs_is_left_behind(monkeypatch):
-    monkeypatch.setattr(examining, "CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(host_checks, "CHECK_SECONDS", 0.05)
     mounted = threading.Event()
     assert Exam({"slides": mounted.wait})()["slides"].state == "fault"
     mounted.set()

@@ -146,7 +146,7 @@ def test_the_scheduler_admits_only_its_own_certificates(installation, tmp_path):
                 with context.wrap_socket(plain) if tls else plain as peer:
                     peer.sendall(b"" if tls else bytes(64))
                     return b"pickle-protocol" in peer.recv(4096)
-            except (ssl.SSLError, ConnectionError):
+            except ssl.SSLError, ConnectionError:
                 return False
 
     assert greets(installation.folder)

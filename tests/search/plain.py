@@ -32,7 +32,7 @@ def windows(query, matrices, distance="near", route="scan"):
     for slide, matrix in enumerate(matrices):
         if matrix is None:
             continue
-        rows, columns = map(min, query.shape, matrix.shape)
+        rows, columns = map(min, query.shape, matrix.shape, strict=False)
         for row, column in np.ndindex(matrix.shape[0] - rows + 1, matrix.shape[1] - columns + 1):
             window = matrix[row : row + rows, column : column + columns]
             if 2 * window.tiles >= query.tiles and is_proposed(query, window, route):

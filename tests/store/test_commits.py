@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 
 import wsidask
 from tests.support import all_codes, random_matrix, random_slides
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import NotFoundError, StoreError
-from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import plan_merges, untidy
 from wsidask.store.garbage import collect
 from wsidask.store.manifest import OutdatedError

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.names import assign_ids, guess
 from wsidask.errors import InputError
-from wsidask.store.catalogue import Entry
-from wsidask.store.names import assign_ids, guess
 
 URLS = st.lists(st.sampled_from(["a", "b", "x.svs"]), min_size=1, max_size=3).map(
     lambda parts: "/" + "/".join(parts)

@@ -7,7 +7,7 @@ import wsidask
 from tests.support import random_slides, run_cli
 from tests.views.samples import MARKUP_SLIDE, Page, assert_inert
 from wsidask import views
-from wsidask.store.catalogue import Entry
+from wsidask.catalogue.entry import Entry
 from wsidask.views import masks
 
 

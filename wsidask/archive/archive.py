@@ -8,7 +8,7 @@ from functools import partial
 from itertools import compress
 from os import PathLike
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numba
 import numpy as np
@@ -21,6 +21,8 @@ from wsidask.archive.queries import Image, Query, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
 from wsidask.archive.version import Version
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import MetadataSource
 from wsidask.errors import InputError, NoTissueError
 from wsidask.matrix import CodeMatrix
 from wsidask.progress import log, some
@@ -29,8 +31,6 @@ from wsidask.region import Region
 from wsidask.search import Found, Request, merge
 from wsidask.storage import Location, StorageOptions
 from wsidask.store import manifest as manifests
-from wsidask.store.catalogue import Entry
-from wsidask.store.describing import MetadataSource
 from wsidask.store.garbage import GRACE_HOURS, Collected
 from wsidask.store.manifest import OutdatedError, reading_version
 from wsidask.store.objects import Objects
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from wsidask.cluster.fanout import Fanout
     from wsidask.slides import Slide
 
-T = TypeVar("T")
 SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
 _THREADS: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
 
@@ -62,7 +61,7 @@ class Archive:
         self,
         store: Location,
         *,
-        client: "Client | None" = None,
+        client: Client | None = None,
         scheduler: str | None = None,
         storage_options: StorageOptions | None = None,
         store_options: StorageOptions | None = None,
@@ -102,7 +101,7 @@ class Archive:
             self.client.close()
 
     @property
-    def client(self) -> "Client | None":
+    def client(self) -> Client | None:
         return self._fanout.client if self._fanout else None
 
     @property
@@ -215,7 +214,7 @@ class Archive:
     def codes(self, slide: Location) -> CodeMatrix:
         return self._read(lambda source: source.snapshot.matrix(source.entry(slide)))
 
-    def open_slide(self, slide: Location) -> "Slide":
+    def open_slide(self, slide: Location) -> Slide:
         """An indexed slide's file, to read pixels from."""
         return self._version.open_slide(self.entry(slide))
 
@@ -249,7 +248,7 @@ class Archive:
 
     def metadata(
         self,
-        table: "Location | DataFrame",
+        table: Location | DataFrame,
         *,
         key_column: str | None = None,
         patient_column: str | None = None,
@@ -304,7 +303,7 @@ class Archive:
             return merge(self._fanout.search(snapshot, request, eligible), request, snapshot.patients)
         return snapshot.search(snapshot.manifest.segments, request, eligible, _THREADS)
 
-    def _read(self, read: Callable[[Version], T]) -> T:
+    def _read[T](self, read: Callable[[Version], T]) -> T:
         """Read the pinned version, or the newest if the pinned one has been collected."""
         while True:
             source = self._version
@@ -312,7 +311,7 @@ class Archive:
                 return read(source)
             self.refresh()
 
-    def _write(self, write: Callable[[Writer], T]) -> T:
+    def _write[T](self, write: Callable[[Writer], T]) -> T:
         try:
             return write(Writer(self._objects, self._version.snapshot.pages.through(self._objects)))
         finally:

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive, store_objects
 from wsidask.archive.upkeep import amend
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import Descriptions, MetadataSource
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.recipe import Recipe
 from wsidask.search import SHARD_TILES
 from wsidask.storage import Location, StorageOptions, redact
-from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import even_runs, shard_tiles
-from wsidask.store.describing import Descriptions, MetadataSource
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.segments import new_key, write_segment
 from wsidask.store.writer import Change, Writer
@@ -37,12 +37,12 @@ def index_codes(
     pairs: Iterable[tuple[str, CodeMatrix]],
     store: Location,
     *,
-    metadata: "Location | DataFrame | None" = None,
+    metadata: Location | DataFrame | None = None,
     key_column: str | None = None,
     patient_column: str | None = None,
     columns: Sequence[str] | None = None,
     restore: bool = False,
-    client: "Client | None" = None,
+    client: Client | None = None,
     scheduler: str | None = None,
     storage_options: StorageOptions | None = None,
     store_options: StorageOptions | None = None,

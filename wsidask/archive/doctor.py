@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wsidask.archive import host_checks
 from wsidask.archive.archive import listed, store_objects
+from wsidask.archive.host_checks import Check, Exam, Finding, attempt
 from wsidask.archive.rows import Row, Rows
-from wsidask.cluster import examining
 from wsidask.cluster.connect import CONNECT_SECONDS, INDEX_RESOURCE, QUERY_RESOURCE, cluster, workers_of
-from wsidask.cluster.examining import Check, Exam, Finding, attempt
 from wsidask.cluster.fanout import Fanout, Silence
 from wsidask.encoding import Model
 from wsidask.errors import ClusterError, InputError, WsidaskError
@@ -33,7 +33,7 @@ _MUST_AGREE = ("wsidask", "python", "dask", "distributed")
 _QUERY_CHECKS = ("versions", "store read")
 _MOST_SLIDES = 8
 _FEATURE_TOLERANCE = 0.02
-Findings = dict[str, Finding]
+type Findings = dict[str, Finding]
 
 
 class Checkup(Rows[Row]):
@@ -50,7 +50,7 @@ def doctor(
     *,
     encoder: str | None = None,
     scheduler: str | None = None,
-    client: "Client | None" = None,
+    client: Client | None = None,
     storage_options: StorageOptions | None = None,
     store_options: StorageOptions | None = None,
 ) -> Checkup:
@@ -61,14 +61,14 @@ def doctor(
     if client is not None and scheduler is not None:
         raise InputError("give either a client or a scheduler")
     objects = None if store is None else store_objects(store, storage_options, store_options)
-    checks: dict[str, Check] = {"versions": examining.versions, "codecs": examining.codecs}
+    checks: dict[str, Check] = {"versions": host_checks.versions, "codecs": host_checks.codecs}
     unprepared: Findings = {}
     with ExitStack() as stack:
         preparations = {"weights": partial(_weights, objects, encoder)}
         if named := listed(sources):
             preparations["slides"] = partial(_slides, named, storage_options)
         if objects:
-            checks["store read"] = partial(examining.store_read, objects)
+            checks["store read"] = partial(host_checks.store_read, objects)
             preparations["store write"] = partial(_store_write, objects, stack)
         for name, prepare in preparations.items():
             try:
@@ -93,7 +93,7 @@ def _weights(objects: Objects | None, encoder: str | None) -> Check:
     if recipe.encoder == "imported" or (manifest.recipe and not manifest.fit):
         return partial(Finding, "ok", "this store has no encoder")
     model = read_model(objects, manifest) if objects and manifest.fit else Model.create(recipe)
-    return partial(examining.weights, model)
+    return partial(host_checks.weights, model)
 
 
 def _slides(sources: Sequence[Location], options: StorageOptions | None) -> Check:
@@ -101,19 +101,19 @@ def _slides(sources: Sequence[Location], options: StorageOptions | None) -> Chec
     kinds = {
         (n, file.suffix): file for n, source in enumerate(sources) for file in discover([source], options)
     }
-    return partial(examining.slides, list(kinds.values())[:_MOST_SLIDES], options)
+    return partial(host_checks.slides, list(kinds.values())[:_MOST_SLIDES], options)
 
 
 def _store_write(objects: Objects, stack: ExitStack) -> Check:
     """Leave a mark in the store for the workers to look for, until the stack closes."""
-    scratch = examining.scratch_key()
+    scratch = host_checks.scratch_key()
     if objects.folder:
         new_folders = [path for path in (objects.folder, *objects.folder.parents) if not path.exists()]
         stack.callback(_remove_empty, new_folders)
     objects.write(f"{scratch}/mark", b"mark")
     stack.enter_context(suppress(WsidaskError))  # The check itself reports a refusal to delete.
     stack.callback(objects.delete, scratch)
-    return partial(examining.store_write, objects, f"{scratch}/mark")
+    return partial(host_checks.store_write, objects, f"{scratch}/mark")
 
 
 def _remove_empty(folders: Iterable[Path]) -> None:
@@ -122,7 +122,7 @@ def _remove_empty(folders: Iterable[Path]) -> None:
             folder.rmdir()
 
 
-def _cluster(client: "Client", checks: Mapping[str, Check], own: Findings) -> dict[str, Findings]:
+def _cluster(client: Client, checks: Mapping[str, Check], own: Findings) -> dict[str, Findings]:
     workers = {address: set(facts["resources"]) for address, facts in sorted(workers_of(client).items())}
 
     def examine(worker: str) -> Findings:
@@ -144,7 +144,7 @@ def _cluster(client: "Client", checks: Mapping[str, Check], own: Findings) -> di
         return {"scheduler": scheduler, **dict(zip(workers, pool.map(examine, workers), strict=True))}
 
 
-def _scheduler_versions(client: "Client") -> Finding:
+def _scheduler_versions(client: Client) -> Finding:
     async def ask() -> Any:
         assert client.scheduler is not None
         return await asyncio.wait_for(client.scheduler.versions(), CONNECT_SECONDS)

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from wsidask.archive.queries import Query
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
+from wsidask.catalogue.entry import Entry
 from wsidask.labels import label_column, label_in, spellings
 from wsidask.region import Region
 from wsidask.search import Found
 from wsidask.storage import Location
-from wsidask.store.catalogue import Entry
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -65,7 +65,7 @@ class Hits(Rows[Hit]):
     """The hits, best first, and how they were found."""
 
     def __init__(
-        self, source: Version, query: Query, options: "Search", found: Found, route: str, notes: Sequence[str]
+        self, source: Version, query: Query, options: Search, found: Found, route: str, notes: Sequence[str]
     ) -> None:
         self.source, self.query, self.options = source, query, options
         self.route = route
@@ -128,7 +128,7 @@ class Batch(list[Hits]):
         rows = (Row({**hit, "query": name}) for name, hits in zip(names, self, strict=True) for hit in hits)
         return Rows(rows, [*(self[0].columns if self else COLUMNS), "query"])
 
-    def to_pandas(self) -> "DataFrame":
+    def to_pandas(self) -> DataFrame:
         return self.rows().to_pandas()
 
     def _repr_html_(self) -> str:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 from msgspec.structs import replace
 
 from wsidask.archive.archive import Archive, listed, store_objects
-from wsidask.cluster.importing import Importing, first_kind
-from wsidask.cluster.planning import Intake, Plan, plan
-from wsidask.cluster.reading import Reading
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import MetadataSource
 from wsidask.encoding import Model
 from wsidask.errors import InputError, NotASlideError, WsidaskError
+from wsidask.ingest.feature_files import Importing, first_kind
+from wsidask.ingest.plan import Intake, Plan, plan
+from wsidask.ingest.read import Reading
 from wsidask.progress import counted, log, some
 from wsidask.recipe import Recipe, check_mpp, choose_recipe
 from wsidask.slides import SLIDE_SUFFIXES, SlideFile, discover, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
-from wsidask.store.catalogue import Entry
-from wsidask.store.describing import MetadataSource
 from wsidask.store.garbage import collect
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.models import read_model
@@ -34,7 +34,7 @@ _MOST_RESTARTS = 20
 
 
 class IndexOptions(TypedDict, total=False):
-    metadata: "Location | DataFrame | None"
+    metadata: Location | DataFrame | None
     key_column: str | None
     patient_column: str | None
     columns: Sequence[str] | None
@@ -52,7 +52,7 @@ class IndexOptions(TypedDict, total=False):
     restore: bool
     workers: int | None
     scheduler: str | None
-    client: "Client | None"
+    client: Client | None
     storage_options: StorageOptions | None
     store_options: StorageOptions | None
     progress: bool
@@ -207,10 +207,10 @@ class _Run:
             self._amend(planned)
             return
         from wsidask.cluster.connect import cluster
-        from wsidask.cluster.ingest import ingest
-        from wsidask.cluster.refitting import Fitter
-        from wsidask.cluster.supervision import Supervision
         from wsidask.cluster.tasks import Tasks
+        from wsidask.ingest.refit import Fitter
+        from wsidask.ingest.run import ingest
+        from wsidask.ingest.supervision import Supervision
 
         model, keep = self._model(), bool(options.get("keep_features")) or writer.manifest.keep_features
         entries = [

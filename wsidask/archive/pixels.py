@@ -6,15 +6,15 @@ import numpy as np
 
 from wsidask.archive.queries import Image, Query
 from wsidask.archive.version import Version
-from wsidask.cluster.encoding import encode_cells
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, SlideError
+from wsidask.ingest.encode import encode_cells
 from wsidask.matrix import CodeMatrix, Window
 from wsidask.region import Region, bounding_window, grid_shape
 from wsidask.search import MAX_QUERY_TILES
 from wsidask.slides import Slide, Tiling, digest, image_slide, open_slide, stat
 from wsidask.slides.tiling import MAX_ENLARGEMENT
 from wsidask.storage import Location, public_url
-from wsidask.store.catalogue import Entry
 from wsidask.tables import barcode_patient, feature_names
 
 

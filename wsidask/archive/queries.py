@@ -1,21 +1,20 @@
 """From what the user marked to a code matrix."""
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.version import Version
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import NotFoundError, NoTissueError
 from wsidask.matrix import CodeMatrix
 from wsidask.recipe import check_mpp
 from wsidask.region import Region, bounding_window
 from wsidask.storage import Location, redact
-from wsidask.store.catalogue import Entry
 
-Image: TypeAlias = Location | NDArray[np.uint8]
-QueryLike: TypeAlias = Region | CodeMatrix | Image
+type Image = Location | NDArray[np.uint8]
+type QueryLike = Region | CodeMatrix | Image
 
 
 @dataclass(frozen=True, eq=False)

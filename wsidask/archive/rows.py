@@ -1,7 +1,7 @@
 """Results as rows: records that read by key or by attribute, in a sequence that converts to pandas."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
 from wsidask.tables import Value
 
@@ -31,10 +31,7 @@ class Row(Mapping[str, Any]):
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.items())})"
 
 
-R = TypeVar("R", bound=Row)
-
-
-class Rows(list[R]):
+class Rows[R: Row](list[R]):
     def __init__(self, rows: Iterable[R], columns: Sequence[str]) -> None:
         super().__init__(rows)
         self.columns = list(columns)
@@ -55,7 +52,7 @@ class Rows(list[R]):
     def to_dicts(self) -> list[dict[str, Any]]:
         return [dict(row._values) for row in self]
 
-    def to_pandas(self) -> "DataFrame":
+    def to_pandas(self) -> DataFrame:
         from pandas import DataFrame
 
         return DataFrame(self.to_dicts(), columns=self.columns)

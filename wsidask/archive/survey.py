@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from wsidask.archive.archive import listed
 from wsidask.archive.rows import Row, Rows
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import MetadataSource
+from wsidask.catalogue.names import assign_ids
 from wsidask.cluster.connect import cluster
-from wsidask.cluster.encoding import Job
-from wsidask.cluster.moving import copy_digests
-from wsidask.cluster.reading import Reading, Resolution
-from wsidask.cluster.surveying import Survey
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
+from wsidask.ingest.encode import Job
+from wsidask.ingest.moves import copy_digests
+from wsidask.ingest.read import Reading, Resolution
+from wsidask.ingest.survey import Survey
 from wsidask.progress import counted
 from wsidask.recipe import check_mpp, choose_recipe
 from wsidask.slides import discover
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry
-from wsidask.store.describing import MetadataSource
-from wsidask.store.names import assign_ids
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,14 +44,14 @@ class Surveyed(Rows[Row]):
 def survey(
     sources: Location | Iterable[Location],
     *,
-    metadata: "Location | DataFrame | None" = None,
+    metadata: Location | DataFrame | None = None,
     key_column: str | None = None,
     mpp: float | None = None,
     tile_px: int | None = None,
     tile_mpp: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    client: "Client | None" = None,
+    client: Client | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Surveyed:
     """Which slides are readable and at what resolution, which will fail and why, and the size of a run."""

@@ -4,16 +4,16 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import MetadataSource
+from wsidask.catalogue.removals import nameless_copies
 from wsidask.errors import InputError, NotFoundError
 from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import untidy
-from wsidask.store.describing import MetadataSource
 from wsidask.store.garbage import Collected, collect
 from wsidask.store.manifest import OutdatedError, reading_version
 from wsidask.store.models import read_model
-from wsidask.store.removals import nameless_copies
 from wsidask.store.writer import Change, Writer
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]
     return removed
 
 
-def compact(writer: Writer, grace_hours: float, client: "Client | None", workers: int | None) -> Collected:
+def compact(writer: Writer, grace_hours: float, client: Client | None, workers: int | None) -> Collected:
     if not grace_hours >= 0:
         raise InputError(f"--grace-hours cannot be {grace_hours}")
     while True:
@@ -70,8 +70,8 @@ def compact(writer: Writer, grace_hours: float, client: "Client | None", workers
             if not (sources := untidy(writer)):
                 break
             from wsidask.cluster.connect import cluster
-            from wsidask.cluster.merging import Merging
             from wsidask.cluster.tasks import Tasks
+            from wsidask.ingest.merge import Merging
 
             with cluster(client, None, workers) as running, Tasks(running) as tasks:
                 Merging(writer, tasks).run(sources)
@@ -84,7 +84,7 @@ def compact(writer: Writer, grace_hours: float, client: "Client | None", workers
 
 def refit(
     writer: Writer,
-    client: "Client | None",
+    client: Client | None,
     workers: int | None,
     label_column: str | None,
     annotations: Location | None,
@@ -92,9 +92,9 @@ def refit(
     progress: bool,
 ) -> None:
     from wsidask.cluster.connect import cluster
-    from wsidask.cluster.refitting import Fitter
-    from wsidask.cluster.supervision import Supervision
     from wsidask.cluster.tasks import Tasks
+    from wsidask.ingest.refit import Fitter
+    from wsidask.ingest.supervision import Supervision
 
     model = read_model(writer.objects, writer.manifest)
     supervision = Supervision.gather(model, writer.entries.values(), label_column, annotations, options)

@@ -5,11 +5,11 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from wsidask.catalogue.entry import Entry, columns_of
+from wsidask.catalogue.names import guess
 from wsidask.errors import InputError, NotFoundError, SlideError
 from wsidask.recipe import Recipe
 from wsidask.storage import Location, StorageOptions, public_url
-from wsidask.store.catalogue import Entry, columns_of
-from wsidask.store.names import guess
 from wsidask.store.snapshot import Snapshot
 from wsidask.tables import Columns
 from wsidask.tables.values import fold
@@ -55,7 +55,7 @@ class Version:
     def number(self, entry: Entry) -> int:
         return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))
 
-    def open_slide(self, entry: Entry) -> "Slide":
+    def open_slide(self, entry: Entry) -> Slide:
         """A file that has been replaced is refused, since its pixels are not those that were searched."""
         from wsidask.slides import open_slide
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from wsidask.cli import building, checking, demo, evaluating, mapping, searching, upkeep, viewing
+from wsidask.cli import demo, doctor, evaluate, index, map, search, serve, upkeep
 from wsidask.cli.output import printable
 from wsidask.errors import WsidaskError
 from wsidask.progress import log
@@ -16,7 +16,7 @@ from wsidask.version import __version__
 app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
 )
-for group in (demo, building, searching, viewing, mapping, evaluating, upkeep, checking):
+for group in (demo, index, search, serve, map, evaluate, upkeep, doctor):
     app.add_typer(group.app)
 
 

@@ -8,7 +8,7 @@ import typer
 
 import wsidask
 from wsidask.cli.output import print_rows
-from wsidask.cli.searching import tell
+from wsidask.cli.search import tell
 from wsidask.errors import InputError
 from wsidask.progress import log
 

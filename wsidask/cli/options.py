@@ -68,7 +68,7 @@ def one_cluster(workers: int | None, scheduler: str | None) -> None:
         raise BadParameter("give either --workers or --scheduler")
 
 
-def refuse_namesakes(archive: "Archive", *names: str | None) -> None:
+def refuse_namesakes(archive: Archive, *names: str | None) -> None:
     """A name typed at a prompt may be both a slide's id and a different file in the current folder."""
     for name in filter(None, names):
         entry = archive.entries.get(name)
@@ -81,7 +81,7 @@ def refuse_namesakes(archive: "Archive", *names: str | None) -> None:
 
 def open_archive(
     store: str, storage_option: list[str] | None, store_option: list[str] | None, scheduler: str | None = None
-) -> "Archive":
+) -> Archive:
     from wsidask.archive.archive import Archive
 
     return Archive(

@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster, Security
 from distributed.comm import core as comm
 from threadpoolctl import threadpool_limits
 
-from wsidask.cluster import decoders
 from wsidask.errors import ClusterError, InputError
+from wsidask.ingest import decoders
 from wsidask.storage import redact
 
 CONNECT_SECONDS = 10

@@ -6,7 +6,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
 
@@ -16,7 +16,6 @@ from wsidask.cluster.parcels import Parcel, unwrap
 from wsidask.errors import ClusterError
 from wsidask.progress import log
 
-T = TypeVar("T")
 _CENSUS_SECONDS = 5
 _MOST_IN_A_RUN = 256
 
@@ -37,7 +36,7 @@ class Tasks:
         self.threads = -1
         self._census()
 
-    def __enter__(self) -> "Tasks":
+    def __enter__(self) -> Tasks:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -80,7 +79,7 @@ class Tasks:
         for work, reply in replies:
             yield work, Killed() if reply is None else unwrap(reply)
 
-    def map(self, works: Iterable[Callable[[], T]]) -> list[T]:
+    def map[T](self, works: Iterable[Callable[[], T]]) -> list[T]:
         """Run these works and no others, and return their results in order."""
         results: dict[int, Any] = {}
         self.add(works := list(works))
@@ -91,7 +90,7 @@ class Tasks:
                 results[id(work)] = result
         return [results[id(work)] for work in works]
 
-    def spread(self, items: Sequence[T], multiple: int = 1) -> list[Sequence[T]]:
+    def spread[T](self, items: Sequence[T], multiple: int = 1) -> list[Sequence[T]]:
         """Split light items into a few runs a thread."""
         step = min(max(len(items) // (4 * max(self.threads, 2)), 1), _MOST_IN_A_RUN)
         step += -step % multiple

@@ -1,13 +1,13 @@
 """A piece of synthetic tissue as densities of haematoxylin and eosin, at 1 µm/px, and ways to paint it."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 _MARGIN_PX = 12
 _TURNS = 16

@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
-Colour: TypeAlias = tuple[float, float, float]
+type Colour = tuple[float, float, float]
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 OPTIMUS = ((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517))
 

@@ -1,7 +1,7 @@
 """What an encoder is."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from wsidask.errors import InputError
 from wsidask.recipe import Recipe
 
-Tiles: TypeAlias = NDArray[np.uint8]
-Features: TypeAlias = NDArray[np.float32]
-Matrix: TypeAlias = NDArray[np.float64]
-Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-Settings: TypeAlias = Mapping[str, str]
+type Tiles = NDArray[np.uint8]
+type Features = NDArray[np.float32]
+type Matrix = NDArray[np.float64]
+type Arrays = Mapping[str, NDArray[Any]]
+type Settings = Mapping[str, str]
 
 
 class Encoder:

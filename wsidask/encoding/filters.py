@@ -1,14 +1,12 @@
 """Compiled filters on one float32 plane. Each commutes with quarter turns and mirroring."""
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.encoding.compiled import step
 from wsidask.encoding.encoder import Matrix
 
-Plane: TypeAlias = NDArray[np.float32]
+type Plane = NDArray[np.float32]
 f32 = np.float32
 STRIP = 512
 """Pixels whose responses fit the first-level cache together."""

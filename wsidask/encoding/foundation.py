@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wsidask.encoding.networks import Network
 
 _loading = threading.Lock()
-_loaded: dict[tuple[str, str | None], "Network"] = {}
+_loaded: dict[tuple[str, str | None], Network] = {}
 
 
 class Foundation(Encoder):
@@ -28,7 +28,7 @@ class Foundation(Encoder):
     def features(self, tiles: Tiles) -> Features:
         return self._network()(tiles)
 
-    def _network(self) -> "Network":
+    def _network(self) -> Network:
         """This process's one copy of the model."""
         name = self.recipe.encoder
         key = name, self.settings.get("weights_sha256")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import timm
@@ -16,7 +16,7 @@ from wsidask.encoding.cards import Card
 from wsidask.encoding.encoder import Features, Tiles
 from wsidask.errors import InputError
 
-Step: TypeAlias = Callable[[Any], Any]
+type Step = Callable[[Any], Any]
 """From one batch of tensors to another."""
 GPU_BATCH = 32
 

@@ -2,12 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-
-Label = TypeVar("Label", bound=Hashable)
 
 
 def average_precision(right: ArrayLike) -> float:
@@ -25,7 +22,7 @@ def chance_average_precision(chance: float, hits: int) -> float:
     return (harmonic * any_right + (hits * chance - any_right) * (hits - harmonic) / (hits - 1)) / hits
 
 
-def vote(labels: Iterable[Label]) -> Label | None:
+def vote[Label: Hashable](labels: Iterable[Label]) -> Label | None:
     """The commonest label. Of tied ones, that with the best hit."""
     return next((label for label, _ in Counter(labels).most_common(1)), None)
 

@@ -17,7 +17,7 @@ MOST_CLASSES = 16
 _LONGEST_LABEL = 32
 
 
-def plot(evaluation: "Evaluation") -> Figure:
+def plot(evaluation: Evaluation) -> Figure:
     figure = Figure(figsize=(15, 5), layout="constrained")
     by_size, by_class, curves = figure.subplots(1, 3)
     sizes = [row for row in evaluation.summary if row.label == ALL and row.size != ALL]

@@ -78,10 +78,10 @@ class Evaluation:
         name = f"{size}x{size}" if isinstance(size, int) else size
         return {(row.size, row.label): row for row in self.summary}[name, label]
 
-    def to_pandas(self) -> "DataFrame":
+    def to_pandas(self) -> DataFrame:
         return self.summary.to_pandas()
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """The scores by size and by class, and the precision-recall curves."""
         from wsidask.evaluation.plots import plot
 

@@ -1,20 +1,19 @@
 """What is known of an archive's tissue: which windows make a query of a class, and which hits are right."""
 
 from collections.abc import Collection, Mapping
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.labels import UNANNOTATED, Labels
 from wsidask.matrix import Window
 from wsidask.progress import some
-from wsidask.store.catalogue import Entry
 from wsidask.tables.values import fold
 
-Cells: TypeAlias = NDArray[np.bool_]
+type Cells = NDArray[np.bool_]
 _EDGE_PX = 1e-3  # A region that only borders on a cell is not in it.
 
 

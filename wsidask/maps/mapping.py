@@ -23,7 +23,7 @@ def similarity_map(
     query: Region | Location | NDArray[np.uint8] | None = None,
     *,
     box: Sequence[float] | None = None,
-    archive: "Archive | Location | None" = None,
+    archive: Archive | Location | None = None,
     descriptor: str | None = None,
     metric: str | None = None,
     tile_px: int | None = None,
@@ -71,7 +71,7 @@ def similarity_map(
 
 
 def _map_codes(
-    archive: "Archive", slide: Location, given: Region | Location | NDArray[np.uint8], mpp: float | None
+    archive: Archive, slide: Location, given: Region | Location | NDArray[np.uint8], mpp: float | None
 ) -> SimilarityMap:
     from wsidask.search import distance_map
 

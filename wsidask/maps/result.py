@@ -32,12 +32,12 @@ class SimilarityMap:
     name: str
     method: str
     notes: tuple[str, ...] = ()
-    open_slide: Callable[[], "Slide"] = field(repr=False)
+    open_slide: Callable[[], Slide] = field(repr=False)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.similarity, dtype, copy=copy)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """The slide's thumbnail, and beside it the map over the same in grey. Both outline the query."""
         from matplotlib.collections import LineCollection
         from matplotlib.figure import Figure

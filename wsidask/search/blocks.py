@@ -12,9 +12,9 @@ MAX_SIDE = SIDE * 2**16
 # Columns of a block. Bit 4 * row + column of the mask is set where that cell is tissue.
 DOWN, ACROSS, MASK = range(3)
 
-Blocks = NDArray[np.uint16]
-Codes = NDArray[np.uint64]
-Numbers = NDArray[np.int64]
+type Blocks = NDArray[np.uint16]
+type Codes = NDArray[np.uint64]
+type Numbers = NDArray[np.int64]
 
 
 def to_blocks(matrix: CodeMatrix) -> tuple[Codes, Blocks]:

@@ -31,14 +31,14 @@ class _Progress:
     slots: Numbers = field(init=False)
     share: float = field(init=False)
     proposals: Proposals = field(init=False)
-    tasks: list["_Task"] = field(init=False)
+    tasks: list[_Task] = field(init=False)
     floor: float = 0.0  # of this round
     floors: dict[int, float] = field(default_factory=dict)  # at which each slot has been ranked
     priorities: dict[Hit, float] = field(default_factory=dict)
 
 
 # A floor, a shard, and a range of its proposals.
-_Task = tuple[float, _Progress, int, int]
+type _Task = tuple[float, _Progress, int, int]
 
 
 class IndexSearch(Scan):

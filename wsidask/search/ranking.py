@@ -10,7 +10,7 @@ from wsidask.search.query import Query
 from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
 from wsidask.search.windows import Grid, keep_proposed, window_distances
 
-Windows = NDArray[np.float64]
+type Windows = NDArray[np.float64]
 _FIELDS = 7
 _PRIORITY, _SLIDE, _DISTANCE, _ROW, _COLUMN, _HEIGHT, _WIDTH = range(_FIELDS)
 _FARTHEST = 128.0

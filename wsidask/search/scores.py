@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wsidask.search.bits import LANES, integer, least, load_first, popcount, prefetch, step
 from wsidask.search.blocks import Codes, Numbers
 
-Scores = NDArray[np.uint16]
+type Scores = NDArray[np.uint16]
 
 SCORES = 1400  # above every slide's score; a block's is below twice this
 _FINENESS = 3

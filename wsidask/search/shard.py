@@ -19,7 +19,7 @@ SHARD_TILES = 2**24
 CODES, BLOCKS, SUMMARIES, LISTS, ROWS, COLUMNS = range(6)
 _OFFSETS = {"codes": CODES, "blocks": BLOCKS, "summaries": SUMMARIES, "lists": LISTS}
 
-Check = Callable[[str, Numbers, Numbers], bool]
+type Check = Callable[[str, Numbers, Numbers], bool]
 """Raises an error if ranges of an array's rows are damaged. True says that all of the array is sound."""
 
 
@@ -123,7 +123,7 @@ class Part(NamedTuple):
     shard: Shard
     slides: NDArray[np.int32]
 
-    def among(self, eligible: NDArray[np.bool_]) -> "Part":
+    def among(self, eligible: NDArray[np.bool_]) -> Part:
         """This part, less the slides that are not eligible, by their numbers."""
         return Part(self.shard, _among(self.slides, eligible))
 

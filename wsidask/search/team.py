@@ -3,15 +3,13 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import NamedTuple, TypeVar
-
-_Item = TypeVar("_Item")
+from typing import NamedTuple
 
 
 class Team(NamedTuple):
     threads: int
 
-    def each(self, work: Callable[[_Item], bool | None], items: Sequence[_Item]) -> None:
+    def each[Item](self, work: Callable[[Item], bool | None], items: Sequence[Item]) -> None:
         """Work through the items in order, on this thread and any idle helpers, until one gives True."""
         pending = iter(items)
 

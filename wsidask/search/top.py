@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from wsidask.search.request import HIT, Found, Request
 
-Patients = NDArray[np.int32]
+type Patients = NDArray[np.int32]
 # The fields of HIT, whose order is the order of preference.
-Hit = tuple[float, ...]
+type Hit = tuple[float, ...]
 
 
 def merge(founds: Iterable[Found], request: Request, patients: Patients) -> Found:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from wsidask.search.bits import LANES, hamming, highest, integer, least, load, minimum, step, store, total
 from wsidask.search.query import AVERAGE, FAR, INTER_FAR, INTER_NEAR, Query
 
-Grid = NDArray[np.int64]
+type Grid = NDArray[np.int64]
 
 
 @step

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from wsidask.slides.pixels import Pixels, shrunk, white
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
 
-Decoder: TypeAlias = Callable[[list[memoryview], int, int], Pixels]
+type Decoder = Callable[[list[memoryview], int, int], Pixels]
 """From a chunk's parts, its row-major index and a shrink to its pixels. Any exception means damage."""
 
 PASS_BYTES = 192 << 20

@@ -71,7 +71,7 @@ def _level(header: Any, source: Source, pixel_data_at: int, decode: Decoder) -> 
     try:
         with quietly():
             layout = _layout(header, source, pixel_data_at)
-    except (WsidaskError, MemoryError):
+    except WsidaskError, MemoryError:
         raise
     except Exception:
         raise SlideError("the DICOM file's table of frames is damaged") from None
@@ -86,7 +86,7 @@ def _header(stream: HeaderStream, before_tag: int) -> Any:
 def _mpp(header: Any) -> float | None:
     try:
         down, across = header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing
-    except (AttributeError, IndexError, TypeError, ValueError):
+    except AttributeError, IndexError, TypeError, ValueError:
         return None
     return plausible(across, down, "mm")
 

@@ -249,7 +249,7 @@ def _stat_all(
             return [file] if file else _slide_files(list_files(address, options), address, suffixes)
         except FatalStorageError:
             raise
-        except (StorageError, NotFoundError, InputError):
+        except StorageError, NotFoundError, InputError:
             return [SlideFile.unreachable(address)]
 
     remote = [address for address in addresses if "://" in address and address not in known]

@@ -24,23 +24,23 @@ class SlideFile:
     size: int
     stamp: str
     """Changes when any file of the slide does. It is empty if the file could not be reached."""
-    members: tuple["SlideFile", ...] = field(default=(), repr=False)
+    members: tuple[SlideFile, ...] = field(default=(), repr=False)
     """Every file of a slide that has several. `size` is then their sum."""
 
     @classmethod
-    def at(cls, address: str, size: int, version: object) -> "SlideFile":
+    def at(cls, address: str, size: int, version: object) -> SlideFile:
         url = address if address.startswith("/") and address.isascii() else public_url(address)
         return cls(url, address, size, f"{size}-{version}")
 
     @classmethod
-    def unreachable(cls, address: str) -> "SlideFile":
+    def unreachable(cls, address: str) -> SlideFile:
         return cls(public_url(address), address, 0, "")
 
     @property
     def suffix(self) -> str:
         return suffix_of(self.url)
 
-    def standing_for(self, members: Sequence["SlideFile"]) -> "SlideFile":
+    def standing_for(self, members: Sequence[SlideFile]) -> SlideFile:
         """The slide that is named by this file and made of these."""
         ordered = tuple(sorted(members, key=lambda member: member.url))
         stamp = xxhash.xxh3_64_hexdigest(" ".join(member.stamp for member in ordered).encode())
@@ -79,7 +79,7 @@ def _raise_if_fatal(get: Callable[[], object], address: str) -> None:
         retrying(get, address)
     except FatalStorageError:
         raise
-    except (StorageError, NotFoundError):
+    except StorageError, NotFoundError:
         return
 
 

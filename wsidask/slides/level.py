@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from threading import Lock
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.slides.pixels import Pixels, shrunk, white
 
-Box: TypeAlias = Sequence[int]
+type Box = Sequence[int]
 """Left, top, right and bottom."""
 
 

@@ -60,7 +60,7 @@ def _picture(name: str, width: int, height: int, source: Source, decode: Callabl
         try:
             with quietly():
                 return decode(data)
-        except (ValueError, RuntimeError, OSError, IndexError):
+        except ValueError, RuntimeError, OSError, IndexError:
             raise SlideError(f"the {name.upper()} data is damaged or cut short") from None
 
     return Slide(name, [MemoryLevel(width, height, pixels)], None)

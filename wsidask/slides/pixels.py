@@ -1,12 +1,12 @@
 """RGB arrays: making them from other samples, and resampling them."""
 
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels: TypeAlias = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 
 cv2.setNumThreads(1)
 

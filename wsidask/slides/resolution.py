@@ -35,7 +35,7 @@ def plausible(across: object, down: object = None, unit: str = "um") -> float | 
     """The side of a pixel in microns, if it is square and of a size that a microscope gives."""
     try:
         x, y = (float(str(side).replace(",", ".")) * _MICRONS[unit] for side in (across, down or across))
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return None
     return x if PLAUSIBLE_MPP[0] <= x <= PLAUSIBLE_MPP[1] and math.isclose(x, y, rel_tol=0.05) else None
 
@@ -71,7 +71,7 @@ def tag_mpp(page: Any, description: str) -> float | None:
     unit = imagej[1] if imagej else _TIFF_UNITS.get(page.tags.valueof(296, 2), "")
     try:
         x, y = (1 / Fraction(*page.tags.valueof(code)) for code in (282, 283))
-    except (TypeError, ZeroDivisionError):
+    except TypeError, ZeroDivisionError:
         return None
     mpp = plausible(float(x), float(y), unit)
     printed = mpp and any(math.isclose(25400 / mpp, dpi, rel_tol=1e-3) for dpi in _PRINTERS_DPI)

@@ -45,7 +45,7 @@ def _series(file: SlideFile, options: StorageOptions | None) -> bytes | None:
             uid = series_uid(source)
     except FatalStorageError:
         raise
-    except (StorageError, NotFoundError):
+    except StorageError, NotFoundError:
         return None
     return _hashed(uid) if uid else b""
 

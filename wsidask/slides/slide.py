@@ -23,7 +23,7 @@ class View(NamedTuple):
     shrink: int
 
     @classmethod
-    def of(cls, level: Level, downsample: float) -> "View":
+    def of(cls, level: Level, downsample: float) -> View:
         return cls(level, 1 << max(0, math.floor(math.log2(downsample * SLACK / max(level.downsample)))))
 
     @property

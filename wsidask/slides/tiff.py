@@ -36,7 +36,7 @@ def open_tiff(source: Source, suffix: str) -> Slide:
             flags = {"is_ndpi": True} if suffix == ".ndpi" and source.size >> 32 else {}
             tiff = tifffile.TiffFile(stream, name="slide", size=source.size, _multifile=False, **flags)  # type: ignore[arg-type]
             return _slide(tiff, _pages(tiff, source), source)
-        except (WsidaskError, OverlappingTiles, MemoryError):
+        except WsidaskError, OverlappingTiles, MemoryError:
             raise
         except Exception:
             raise SlideError(TRUNCATED if stream.overrun else "the TIFF header is damaged") from None

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -25,7 +25,7 @@ _NDPI_CHUNK_ROWS = 128
 _MAX_STACK_PIXELS = 1 << 25
 _PROBED_CHUNKS = 8
 
-_Unpacker: TypeAlias = Callable[[list[memoryview], int], NDArray[Any]]
+type _Unpacker = Callable[[list[memoryview], int], NDArray[Any]]
 """From a chunk's parts and its row-major index to its samples, as they are stored."""
 
 

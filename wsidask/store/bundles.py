@@ -12,8 +12,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from wsidask.compiling import for_python
+from wsidask.reference import Ref
 from wsidask.store import cache
-from wsidask.store.nodes import Ref, checksum, damaged, read_checked, read_node, write_node
+from wsidask.store.nodes import checksum, damaged, read_checked, read_node, write_node
 from wsidask.store.objects import Objects
 
 BLOCK_BYTES = 2**16

@@ -7,7 +7,8 @@ import msgspec
 
 from wsidask.errors import NotFoundError, StoreError
 from wsidask.recipe import Recipe
-from wsidask.store.nodes import Ref, checksum, damaged, decode_group, encode_group
+from wsidask.reference import Ref
+from wsidask.store.nodes import checksum, damaged, decode_group, encode_group
 from wsidask.store.objects import Objects
 
 FORMAT = 1

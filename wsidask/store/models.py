@@ -6,21 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError
+from wsidask.reference import Ref
 from wsidask.store.bundles import Bundle, write_bundle
 from wsidask.store.manifest import Fit, Manifest
-from wsidask.store.nodes import Ref, new_path
+from wsidask.store.nodes import new_path
 from wsidask.store.objects import Objects
 
 if TYPE_CHECKING:
     from wsidask.encoding import Model
 
 
-def write_model(objects: Objects, version: int, model: "Model", slides: int) -> Fit:
+def write_model(objects: Objects, version: int, model: Model, slides: int) -> Fit:
     ref = write_bundle(objects, new_path("models", version), model.arrays)
     return Fit(ref.path, ref.checksum, dict(model.settings), slides)
 
 
-def read_model(objects: Objects, manifest: Manifest) -> "Model":
+def read_model(objects: Objects, manifest: Manifest) -> Model:
     from wsidask.encoding import Model
 
     if manifest.recipe is None or manifest.fit is None:

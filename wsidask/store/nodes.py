@@ -1,24 +1,16 @@
 """Immutable Zarr groups, each known by a reference that vouches for its bytes."""
 
 import uuid
-from typing import Generic, TypeVar
 
 import msgspec
 import xxhash
 
 from wsidask.errors import StoreError
+from wsidask.reference import Ref
 from wsidask.store.objects import Objects
 
-T = TypeVar("T")
 
-
-class Ref(msgspec.Struct, frozen=True):
-    path: str
-    checksum: str
-    """Of the group's zarr.json, which holds the checksums of anything below it."""
-
-
-class _Group(msgspec.Struct, Generic[T]):
+class _Group[T](msgspec.Struct):
     zarr_format: int
     node_type: str
     attributes: T
@@ -47,7 +39,7 @@ def encode_group(attributes: object) -> bytes:
     return msgspec.json.encode(_Group(3, "group", attributes))
 
 
-def decode_group(content: bytes, kind: type[T]) -> T:
+def decode_group[T](content: bytes, kind: type[T]) -> T:
     return msgspec.json.decode(content, type=_Group[kind]).attributes  # type: ignore[valid-type]
 
 
@@ -75,5 +67,5 @@ def read_checked(objects: Objects, key: str, expected: str) -> bytes:
     return content
 
 
-def read_node(objects: Objects, ref: Ref, kind: type[T]) -> T:
+def read_node[T](objects: Objects, ref: Ref, kind: type[T]) -> T:
     return decode_group(read_checked(objects, f"{ref.path}/zarr.json", ref.checksum), kind)

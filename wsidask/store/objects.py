@@ -7,14 +7,12 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 
 from wsidask.errors import NotFoundError, StorageError
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 
-T = TypeVar("T")
 UNFINISHED = ".unfinished-"
 _PURGE_RACES = 5
 
@@ -96,7 +94,7 @@ class Objects:
             with suppress(NotFoundError):
                 self._request(key, lambda path: self._fs.rm(path, recursive=True))
 
-    def _request(self, key: str, action: Callable[[str], T]) -> T:
+    def _request[T](self, key: str, action: Callable[[str], T]) -> T:
         return retrying(lambda: action(f"{self._root}/{key}".rstrip("/")), f"{self.url}/{key}")
 
 

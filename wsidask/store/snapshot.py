@@ -10,15 +10,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.search import Found, Part, Request, search
 from wsidask.store import cache
-from wsidask.store.catalogue import Entry, Pages
 from wsidask.store.manifest import Manifest, SegmentRef
 from wsidask.store.models import read_model
 from wsidask.store.nodes import damaged, version_of
 from wsidask.store.objects import Objects
+from wsidask.store.pages import Pages
 from wsidask.store.segments import Segment
 
 if TYPE_CHECKING:
@@ -76,10 +77,10 @@ class Snapshot:
         return np.array([not entry.patient for entry in self.entries], bool)
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         return read_model(self.objects, self.manifest)
 
-    def successor(self, manifest: Manifest) -> "Snapshot":
+    def successor(self, manifest: Manifest) -> Snapshot:
         """A later version, which takes over the pages and open segments that it shares with this."""
         snapshot = Snapshot(self.objects, manifest, self.pages)
         snapshot.open([ref for ref in manifest.segments if ref in self._held])

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from wsidask.reference import Ref
 from wsidask.store import manifest as manifests
 from wsidask.store.bundles import Bundle
-from wsidask.store.catalogue import Pages
-from wsidask.store.nodes import DamageError, Ref, checksum, encode_group, read_checked
+from wsidask.store.nodes import DamageError, checksum, encode_group, read_checked
 from wsidask.store.objects import Objects
+from wsidask.store.pages import Pages
 
 
 def find_damage(objects: Objects) -> list[str]:

@@ -11,14 +11,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.removals import Removals, nameless_copies, patient_text
 from wsidask.errors import StoreError
 from wsidask.progress import log, some
 from wsidask.store import manifest as manifests
-from wsidask.store.catalogue import Entry, Page, Pages
 from wsidask.store.manifest import Manifest, OutdatedError, SegmentRef, reading_version
 from wsidask.store.nodes import new_path, read_node, version_of, write_node
 from wsidask.store.objects import Objects
-from wsidask.store.removals import Removals, nameless_copies, patient_text
+from wsidask.store.pages import Page, Pages
 from wsidask.store.snapshot import Snapshot
 
 

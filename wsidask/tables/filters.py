@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from wsidask.tables.values import (
     has_time,
 )
 
-Scalar: TypeAlias = Value | datetime.date
+type Scalar = Value | datetime.date
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ class Range:
 class Not:
     """Any value that is not empty and does not meet a condition."""
 
-    condition: "Condition"
+    condition: Condition
 
 
 # A pair or a slice is a Range. Any other collection means any of its items, less what its Nots rule out.
-Condition: TypeAlias = Scalar | Range | Not | slice | Collection[Any]
-Where: TypeAlias = Mapping[str, Condition]
+type Condition = Scalar | Range | Not | slice | Collection[Any]
+type Where = Mapping[str, Condition]
 
 _TERM = re.compile(r"\s*([^<>=]+?)\s*(>=|<=|!=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
 

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections import Counter
 from itertools import islice
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError
 from wsidask.tables.keys import names_key
@@ -17,7 +17,7 @@ from wsidask.tables.values import as_text
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
-Rows: TypeAlias = list[list[str]]
+type Rows = list[list[str]]
 
 MAX_CELLS = 30_000_000
 MAX_UNPACKED_MB = 1000
@@ -100,7 +100,7 @@ def workbook_rows(content: bytes) -> Rows:
     return fullest
 
 
-def _sheet_rows(sheet: "CalamineSheet") -> Rows:
+def _sheet_rows(sheet: CalamineSheet) -> Rows:
     """A cell that is merged over several rows, such as a patient's, belongs to each of them."""
     rows = [[as_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():

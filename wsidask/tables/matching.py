@@ -43,7 +43,7 @@ class Matches:
 
 
 def match_metadata(
-    table: "Location | pd.DataFrame",
+    table: Location | pd.DataFrame,
     slides: Mapping[str, str],
     *,
     contents: Mapping[str, str] | None = None,

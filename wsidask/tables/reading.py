@@ -31,7 +31,7 @@ class Table:
     decimal_comma: bool = True
 
 
-def read_table(location: Location, options: StorageOptions | None = None) -> "pd.DataFrame":
+def read_table(location: Location, options: StorageOptions | None = None) -> pd.DataFrame:
     """A CSV, TSV, Excel or Parquet file with every cell as text, and "" where it is empty."""
     import pandas as pd
 
@@ -54,7 +54,7 @@ def load_table(location: Location, options: StorageOptions | None) -> Table:
         raise InputError(f"cannot read the table {public_url(location)}: {error}") from None
 
 
-def from_frame(frame: "pd.DataFrame") -> Table:
+def from_frame(frame: pd.DataFrame) -> Table:
     if any(name is not None for name in frame.index.names) or frame.index.inferred_type == "string":
         frame = frame.reset_index(allow_duplicates=True)
     columns = [

@@ -5,11 +5,10 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from typing import TypeAlias
 
 from wsidask.errors import InputError
 
-Value: TypeAlias = str | int | float | None
+type Value = str | int | float | None
 
 MISSING = frozenset(
     {"", "-", "--", "'--", "?", "na", "n/a", "nan", "null", "#n/a", "#div/0!", "#value!", "#ref!"}

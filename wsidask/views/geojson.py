@@ -9,7 +9,7 @@ from wsidask import labels
 from wsidask.archive.hits import Batch, Hit, Hits, answers
 from wsidask.storage import Location, absolute
 
-Feature = dict[str, Any]
+type Feature = dict[str, Any]
 
 
 def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str, Any]:

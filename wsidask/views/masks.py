@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.slides.pixels import Pixels, white
 from wsidask.storage import Location
-from wsidask.store.catalogue import Entry
 from wsidask.tables import Where
 from wsidask.views.pages import html_path, render, write_text
 from wsidask.views.pictures import PARALLEL_SLIDES, Picture, embedded, read_or_explain, whole

@@ -33,7 +33,7 @@ def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def archive_html(archive: "Archive") -> str:
+def archive_html(archive: Archive) -> str:
     """A summary for a notebook. It reads no slide."""
     status = archive.status()
     column = label_column(status["columns"])

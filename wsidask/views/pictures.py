@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import imagecodecs
 
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import SlideError, WsidaskError
 from wsidask.slides import Slide
 from wsidask.slides.pixels import Pixels
 from wsidask.storage import redact
-from wsidask.store.catalogue import Entry
 
 PARALLEL_SLIDES = 16
 PARALLEL_READS = 4

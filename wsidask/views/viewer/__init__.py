@@ -32,7 +32,7 @@ class Viewer(NamedTuple):
 
 
 def serve(
-    archive: "Archive", *, port: int | None = None, token: str | None = None, label_column: str | None = None
+    archive: Archive, *, port: int | None = None, token: str | None = None, label_column: str | None = None
 ) -> None:
     """Print the viewer's link, and serve until interrupted."""
     token = token or os.environ.get("WSIDASK_TOKEN")
@@ -47,7 +47,7 @@ def serve(
 
 @contextmanager
 def serving(
-    archive: "Archive", *, port: int | None = None, token: str | None = None, label_column: str | None = None
+    archive: Archive, *, port: int | None = None, token: str | None = None, label_column: str | None = None
 ) -> Iterator[Viewer]:
     """Serve from a thread for as long as the block lasts."""
     if not all(map(find_spec, ("nicegui", "starlette", "uvicorn"))):

@@ -12,10 +12,10 @@ from wsidask import labels
 from wsidask.archive.archive import Archive
 from wsidask.archive.hits import Hits
 from wsidask.archive.rows import Row
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import NotFoundError
 from wsidask.matrix import CodeMatrix
 from wsidask.slides import Slide
-from wsidask.store.catalogue import Entry
 from wsidask.tables import parse_where
 
 OPEN_SLIDES = 32

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Semaphore
-from typing import Annotated, TypeAlias, cast
+from typing import Annotated, cast
 
 import msgspec
 import shapely
@@ -38,12 +38,12 @@ LIMITS = {
 }
 _DECODING = Semaphore(2)
 
-Coordinate: TypeAlias = Annotated[float, Meta(ge=-MAX_COORDINATE_PX, le=MAX_COORDINATE_PX)]
-Side: TypeAlias = Annotated[float, Meta(gt=0, le=MAX_COORDINATE_PX)]
-Sides: TypeAlias = tuple[Coordinate, Coordinate, Side, Side]
-Terms: TypeAlias = Annotated[tuple[str, ...], Meta(max_length=100)]
-Count: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_K)]
-Ring: TypeAlias = Annotated[list[tuple[Coordinate, Coordinate]], Meta(min_length=3, max_length=MAX_VERTICES)]
+type Coordinate = Annotated[float, Meta(ge=-MAX_COORDINATE_PX, le=MAX_COORDINATE_PX)]
+type Side = Annotated[float, Meta(gt=0, le=MAX_COORDINATE_PX)]
+type Sides = tuple[Coordinate, Coordinate, Side, Side]
+type Terms = Annotated[tuple[str, ...], Meta(max_length=100)]
+type Count = Annotated[int, Meta(ge=1, le=MAX_K)]
+type Ring = Annotated[list[tuple[Coordinate, Coordinate]], Meta(min_length=3, max_length=MAX_VERTICES)]
 
 
 class Options(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

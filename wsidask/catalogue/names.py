@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.storage import redact
-from wsidask.store.catalogue import Entry
 
 
 def assign_ids(urls: Iterable[str], entries: Collection[Entry]) -> dict[str, str]:

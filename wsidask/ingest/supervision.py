@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from wsidask.catalogue.entry import Entry, columns_of
 from wsidask.encoding import Model
 from wsidask.labels import Labels, label_column
 from wsidask.progress import log
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry, columns_of
 
 COLUMN, ANNOTATED = "label_column", "annotated"
 
@@ -28,7 +28,7 @@ class Supervision:
         column: str | None,
         annotations: Location | None,
         options: StorageOptions | None,
-    ) -> "Supervision":
+    ) -> Supervision:
         if not model.supervised:
             if column or annotations:
                 log.warning("only --hasher ksh learns from labels; this store's is %s", model.recipe.hasher)

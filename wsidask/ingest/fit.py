@@ -9,11 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from wsidask.cluster.decoders import isolated
-from wsidask.cluster.encoding import Job, in_lanes, lanes_to_fill, read_cells, survive
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
 from wsidask.errors import InputError
+from wsidask.ingest.decoders import isolated
+from wsidask.ingest.encode import Job, in_lanes, lanes_to_fill, read_cells, survive
 from wsidask.labels import Labels
 from wsidask.store.models import read_features
 from wsidask.store.objects import Objects

@@ -21,7 +21,7 @@ from wsidask.errors import SlideError, SlideSetupError, WsidaskError
 HANG_SECONDS = 600
 _IDLE_SECONDS = 30
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-_idle: list["_Decoder"] = []
+_idle: list[_Decoder] = []
 
 
 class CrashError(SlideSetupError):
@@ -64,7 +64,7 @@ class _Decoder:
         try:
             _send(message, self._process.stdin)
             reply = pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             self.close()
             if self.overdue:
                 raise SlideSetupError(f"its decoder hung for {patience:g} s") from None

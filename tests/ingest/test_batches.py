@@ -2,8 +2,8 @@
 
 import pytest
 
-from wsidask.cluster.encoding import Job, batches
-from wsidask.store.catalogue import Entry
+from wsidask.catalogue.entry import Entry
+from wsidask.ingest.encode import Job, batches
 
 
 def jobs_in(folder, count):

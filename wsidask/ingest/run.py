@@ -7,17 +7,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wsidask.cluster.encoding import Batch, Encoded, Job, batches, blank, failed
-from wsidask.cluster.merging import Merging
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import Descriptions
+from wsidask.catalogue.names import assign_ids
 from wsidask.cluster.tasks import Killed, Tasks
 from wsidask.encoding import Model
 from wsidask.errors import SlideSetupError
+from wsidask.ingest.encode import Batch, Encoded, Job, batches, blank, failed
+from wsidask.ingest.merge import Merging
 from wsidask.progress import progress_bar
-from wsidask.store.catalogue import Entry
 from wsidask.store.compaction import FAN_IN, Merge, undersized
-from wsidask.store.describing import Descriptions
 from wsidask.store.manifest import Fit, OutdatedError
-from wsidask.store.names import assign_ids
 from wsidask.store.writer import Change, Writer
 
 _COMMIT_SHARE, _MOST_COMMIT_SECONDS = 0.01, 30

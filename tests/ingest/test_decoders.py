@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import write_slides
 from wsidask.archive.indexing import _Run
-from wsidask.cluster.decoders import isolated
-from wsidask.cluster.reading import Reading
 from wsidask.errors import SlideError
+from wsidask.ingest.decoders import isolated
+from wsidask.ingest.read import Reading
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,13 @@ from posixpath import basename
 
 from msgspec.structs import replace
 
-from wsidask.cluster.encoding import Job
-from wsidask.cluster.moving import (
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.metadata import Descriptions, MetadataSource
+from wsidask.catalogue.names import assign_ids
+from wsidask.catalogue.removals import Removals, patient_text
+from wsidask.errors import NotFoundError, StorageError
+from wsidask.ingest.encode import Job
+from wsidask.ingest.moves import (
     Move,
     copy_digests,
     each,
@@ -18,14 +23,9 @@ from wsidask.cluster.moving import (
     likeness,
     read_digests,
 )
-from wsidask.cluster.reading import Reading, Resolution
-from wsidask.errors import NotFoundError, StorageError
+from wsidask.ingest.read import Reading, Resolution
 from wsidask.slides import SlideFile, stat
 from wsidask.storage import StorageOptions
-from wsidask.store.catalogue import Entry
-from wsidask.store.describing import Descriptions, MetadataSource
-from wsidask.store.names import assign_ids
-from wsidask.store.removals import Removals, patient_text
 from wsidask.store.writer import Writer
 from wsidask.version import __version__
 

@@ -4,15 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from posixpath import basename
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from wsidask.cluster.encoding import survive
+from wsidask.catalogue.entry import Entry
+from wsidask.ingest.encode import survive
 from wsidask.slides import SlideFile, digest
 from wsidask.storage import StorageOptions
-from wsidask.store.catalogue import Entry
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Move(NamedTuple):
@@ -69,7 +66,7 @@ def likeness(entry: Entry) -> tuple[str, str]:
     return entry.digest, basename(entry.url)
 
 
-def each(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def each[T, R](request: Callable[[T], R], items: Sequence[T]) -> list[R]:
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map(request, items))
 

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from wsidask.cli import options
-from wsidask.cli.mapping import writable
+from wsidask.cli.map import writable
 from wsidask.cli.output import print_rows
 from wsidask.progress import log
 

@@ -111,7 +111,7 @@ def search(
         log.info("wrote %s", redact(report))
 
 
-def tell(hits: "Hits", label_column: str | None = None) -> None:
+def tell(hits: Hits, label_column: str | None = None) -> None:
     """Say how the hits were found, and tally their diagnoses."""
     name, (rows, columns) = hits.query.name and f"{hits.query.name}: ", hits.query.matrix.shape
     log.info(

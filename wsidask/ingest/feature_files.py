@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.cluster.reading import Grid, Reading, Resolution
 from wsidask.errors import NotFoundError, SlideError, SlideSetupError
+from wsidask.ingest.read import Grid, Reading, Resolution
 from wsidask.recipe import Recipe
 from wsidask.slides import SlideFile, digest
 from wsidask.storage import StorageOptions, locate, retrying

@@ -5,25 +5,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from wsidask.cluster.decoders import CrashError, isolated
-from wsidask.cluster.reading import Grid, Reading
+from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model
 from wsidask.errors import FatalStorageError, NotFoundError, SlideError, SlideSetupError, StorageError
+from wsidask.ingest.decoders import CrashError, isolated
+from wsidask.ingest.read import Grid, Reading
 from wsidask.matrix import CodeMatrix
-from wsidask.store.catalogue import Entry
 from wsidask.store.manifest import SegmentRef
 from wsidask.store.models import read_features, write_features
 from wsidask.store.objects import Objects
 from wsidask.store.segments import new_key, write_segment
 from wsidask.version import __version__
 
-T = TypeVar("T")
 _REMOTE_LANES = 2
 _LEAST_BATCH_BYTES, _MOST_BATCH_BYTES, _MOST_BATCH_SLIDES = 2**20, 2**32, 512
 
@@ -120,7 +119,7 @@ def encode_cells(
     return tissue, np.concatenate(values)[np.argsort(order)]
 
 
-def survive(read: Callable[[], T]) -> T | Exception:
+def survive[T](read: Callable[[], T]) -> T | Exception:
     """What reading one slide gives, or the fault that is that slide's alone. A crash gets a second try."""
     try:
         with suppress(CrashError):
@@ -132,7 +131,7 @@ def survive(read: Callable[[], T]) -> T | Exception:
         return fault
 
 
-def in_lanes(work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
+def in_lanes[T](work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
     """Remote slides go two at a time, so that one decodes while the other waits for its headers."""
     with ThreadPoolExecutor(_REMOTE_LANES if is_remote(jobs[0]) else 1) as lanes:
         try:

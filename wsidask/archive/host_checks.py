@@ -15,9 +15,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from wsidask.cluster.decoders import isolated
 from wsidask.encoding import Model
 from wsidask.errors import SlideError, SlideSetupError, StoreError, WsidaskError
+from wsidask.ingest.decoders import isolated
 from wsidask.slides import SlideFile, digest, open_slide
 from wsidask.slides.pixels import Pixels
 from wsidask.storage import StorageOptions, redact
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
     """What must come out the same on every host."""
 
 
-Check = Callable[[], Finding]
+type Check = Callable[[], Finding]
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from wsidask.catalogue.entry import Entry, columns_of
+from wsidask.catalogue.removals import patient_text
 from wsidask.errors import InputError
 from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
-from wsidask.store.catalogue import Entry, columns_of
-from wsidask.store.removals import patient_text
 from wsidask.store.writer import Writer
 from wsidask.tables import Matches, barcode_patient, match_metadata, patient_rank
 from wsidask.tables.values import fold
@@ -73,7 +73,7 @@ class Descriptions:
 
 @dataclass(frozen=True, repr=False)
 class MetadataSource:
-    table: "Location | DataFrame | None" = None
+    table: Location | DataFrame | None = None
     options: StorageOptions | None = None
     key_column: str | None = None
     patient_column: str | None = None

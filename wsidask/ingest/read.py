@@ -18,7 +18,7 @@ class Resolution(NamedTuple):
     fallback: float | None = None
 
     @classmethod
-    def of(cls, metadata: Mapping[str, Any], fallback: float | None) -> "Resolution":
+    def of(cls, metadata: Mapping[str, Any], fallback: float | None) -> Resolution:
         return cls(metadata.get("mpp"), fallback)
 
     def given(self, stated: float | None) -> float | None:

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wsidask.cluster.encoding import Job
-from wsidask.cluster.fitting import Fitted, fit
-from wsidask.cluster.importing import Importing
-from wsidask.cluster.ingest import Encoding, tidy
-from wsidask.cluster.reading import Reading, Resolution
-from wsidask.cluster.supervision import Supervision
+from wsidask.catalogue.entry import Entry
 from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
 from wsidask.errors import InputError, SlideError
+from wsidask.ingest.encode import Job
+from wsidask.ingest.feature_files import Importing
+from wsidask.ingest.fit import Fitted, fit
+from wsidask.ingest.read import Reading, Resolution
+from wsidask.ingest.run import Encoding, tidy
+from wsidask.ingest.supervision import Supervision
 from wsidask.progress import counted, log
 from wsidask.slides import stat
 from wsidask.storage import StorageOptions
-from wsidask.store.catalogue import Entry
 from wsidask.store.manifest import Fit, OutdatedError, SegmentRef
 from wsidask.store.models import write_model
 from wsidask.store.writer import Change, Writer

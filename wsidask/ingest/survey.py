@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from wsidask.cluster.decoders import isolated
-from wsidask.cluster.encoding import Job, in_lanes, survive
+from wsidask.ingest.decoders import isolated
+from wsidask.ingest.encode import Job, in_lanes, survive
 from wsidask.recipe import Recipe
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from wsidask.store.catalogue import Entry
+from wsidask.catalogue.entry import Entry
 
 
 def patient_text(patient: str | None) -> str:
@@ -43,7 +43,7 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
         """Whether a URL, a digest or a `patient_text` is that of something removed."""
         return bool(self._marks) and self._mark(text) in self._marks
 
-    def adding(self, entries: Iterable[Entry], patients: Iterable[str] = ()) -> "Removals":
+    def adding(self, entries: Iterable[Entry], patients: Iterable[str] = ()) -> Removals:
         added = (
             _Removal(
                 self._mark(e.url or e.slide_id),
@@ -56,7 +56,7 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
         marks = (self._mark(patient_text(patient)) for patient in patients)
         return Removals(self.salt, (*self.slides, *added), (*self.patients, *marks))
 
-    def without(self, texts: Iterable[str]) -> "Removals":
+    def without(self, texts: Iterable[str]) -> Removals:
         """Each mark is struck alone, since another removed file may share a restored one's name or content.
 
         A restored slide brings its patient back.

@@ -1,0 +1,1 @@
+"""Who is who: entries, names, patients, copies and removals. Values in, values out."""

@@ -1,0 +1,79 @@
+"""What an archive knows about one slide."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from wsidask.reference import Ref
+from wsidask.tables import FEATURE_SUFFIXES, Value
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What an archive knows about one slide."""
+
+    slide_id: str
+    url: str
+    state: Literal["indexed", "partial", "empty", "failed"]
+    reason: str = ""
+    tiles: int = 0
+    mpp: float | None = None
+    width_px: int = 0
+    height_px: int = 0
+    origin_px: tuple[int, int] = (0, 0)
+    cell_px: float = 0
+    patient: str | None = None
+    patient_column: str = ""
+    """The table's column that gave the patient."""
+    metadata: dict[str, Value] = {}
+    key: int = 0
+    """Names the slide's code matrix in whichever segment holds it; 0 if it has none."""
+    features: Ref | None = None
+    stated_mpp: float | None = None
+    size: int = 0
+    stamp: str = ""
+    digest: str = ""
+    settled_by: str = ""
+    """For a failure that would only recur: the release of wsidask that met it."""
+
+    @property
+    def patient_key(self) -> str:
+        """What one patient's slides share, however each table spelt the id. Empty if it is unknown."""
+        return (self.patient or "").casefold()
+
+    @property
+    def content(self) -> str:
+        """What identical copies of a slide share. Files that hold no tissue are nobody's copies."""
+        return self.digest if self.tiles else ""
+
+    @property
+    def imported(self) -> bool:
+        """Whether its file holds features that were made elsewhere, in place of pixels."""
+        return self.url.lower().endswith(FEATURE_SUFFIXES)
+
+    def inheriting(self, current: Entry) -> Entry:
+        """These codes, under the slide's present name and metadata."""
+        return msgspec.structs.replace(
+            self,
+            slide_id=current.slide_id,
+            url=current.url,
+            metadata=current.metadata,
+            patient=current.patient,
+            patient_column=current.patient_column,
+        )
+
+    def absorbing(self, double: Entry | None) -> Entry:
+        """With what is known only of another entry for the same slide."""
+        if double is None:
+            return self
+        source = self if self.patient else double
+        extra = {name: value for name, value in double.metadata.items() if self.metadata.get(name) is None}
+        return msgspec.structs.replace(
+            self, metadata=self.metadata | extra, patient=source.patient, patient_column=source.patient_column
+        )
+
+
+def columns_of(entries: Iterable[Entry]) -> list[str]:
+    """The metadata columns of any slide."""
+    shapes = dict.fromkeys(tuple(entry.metadata) for entry in entries)
+    return list(dict.fromkeys(column for shape in shapes for column in shape))

@@ -1,0 +1,1 @@
+"""From files to committed codes: plan, fit, encode, merge and refit."""
