@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from wsidask.errors import InputError
 
@@ -11,6 +12,9 @@ from wsidask.errors import InputError
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     tile_px: int = 256
     tile_mpp: float = 1.0
+    """The main scale, in µm/px."""
+    other_mpps: tuple[float, ...] = ()
+    """The other scales, in the order in which they were added."""
     mask: str = "auto"
     encoder: str = "texture"
     hasher: str = "contrastive"
@@ -21,12 +25,30 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not 32 <= self.tile_px <= 4096:
             raise InputError(f"--tile-px must be from 32 to 4096, not {self.tile_px}")
-        if not 0.05 <= self.tile_mpp <= 64:
-            raise InputError(f"--tile-mpp must be from 0.05 to 64, not {self.tile_mpp}")
+        for tile_mpp in self.scales:
+            if not (isinstance(tile_mpp, Real) and 0.05 <= tile_mpp <= 64):
+                raise InputError(f"--tile-mpp must be from 0.05 to 64, not {tile_mpp!r}")
         if self.mask not in ("auto", "none"):
             raise InputError(f"--mask must be auto or none, not {self.mask!r}")
         if not 1 <= self.bits <= 64:
             raise InputError(f"--bits must be from 1 to 64, not {self.bits}")
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        """The µm/px of every scale, the main one first. A scale's number is its place here."""
+        return (self.tile_mpp, *self.other_mpps)
+
+    def scale_number(self, tile_mpp: float) -> int:
+        if tile_mpp not in self.scales:
+            raise InputError(
+                f"this store has no scale of {tile_mpp} µm/px, only {', '.join(map(str, self.scales))}; "
+                f"`wsidask index --add-scale {tile_mpp}` adds it"
+            )
+        return self.scales.index(tile_mpp)
+
+    def at(self, scale: int) -> Recipe:
+        """The recipe of one scale alone, given by its number."""
+        return replace(self, tile_mpp=self.scales[scale], other_mpps=())
 
     def cell_px(self, mpp: float) -> float:
         """The side of a grid cell, in level-0 pixels, on a slide of this resolution."""

@@ -10,17 +10,14 @@ from os import PathLike
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-import numba
-import numpy as np
 from msgspec.structs import asdict
-from numpy.typing import NDArray
 
 from wsidask.archive import upkeep
 from wsidask.archive.hits import Batch, Hits, views
 from wsidask.archive.queries import Image, Query, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.searching import Search, SearchOptions
-from wsidask.archive.version import Version
+from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.metadata import MetadataSource
 from wsidask.errors import InputError, NoTissueError
@@ -28,7 +25,6 @@ from wsidask.matrix import CodeMatrix
 from wsidask.progress import log, some
 from wsidask.recipe import Recipe
 from wsidask.region import Region
-from wsidask.search import Found, Request, merge
 from wsidask.storage import Location, StorageOptions
 from wsidask.store import manifest as manifests
 from wsidask.store.garbage import GRACE_HOURS, Collected
@@ -48,7 +44,6 @@ if TYPE_CHECKING:
     from wsidask.slides import Slide
 
 SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
-_THREADS: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
 
 
 class Archive:
@@ -74,14 +69,14 @@ class Archive:
         self.url = self._objects.url
         self.last_run: IndexRun | None = None
         """What `index` did, on the archive that it returns."""
-        self._version = Version(Snapshot(self._objects, manifests.Manifest()), storage_options)
-        self.refresh()
         self._fanout: Fanout | None = None
         self._owns_client = scheduler is not None
         if client is not None or scheduler is not None:
             from wsidask.cluster import connect, fanout
 
             self._fanout = fanout.Fanout(client or connect.connect(str(scheduler)))
+        self._version = Version(Snapshot(self._objects, manifests.Manifest()), storage_options, self._fanout)
+        self.refresh()
 
     def __enter__(self) -> Self:
         return self
@@ -123,16 +118,13 @@ class Archive:
             if not manifest.version:
                 manifests.require(self._objects)
             with suppress(OutdatedError), reading_version(self._objects, manifest.version):
-                self._version = Version(old.successor(manifest), self.storage_options)
+                self._version = Version(old.successor(manifest), self.storage_options, self._fanout)
                 break
         return self
 
     def load(self) -> Self:
         """Verify every segment and bring it into memory, here or on the workers, ahead of the first query."""
-        if fanout := self._fanout:
-            self._read(lambda source: fanout.search(source.snapshot, None, source.snapshot.tiles > 0))
-        else:
-            self._read(lambda source: source.snapshot.load(source.snapshot.manifest.segments, _THREADS))
+        self._read(lambda source: [source.at(tile_mpp).load() for tile_mpp in source.scales])
         return self
 
     def search(
@@ -157,11 +149,7 @@ class Archive:
         if len(given := [form for form in (query, image, region) if form is not None]) != 1:
             raise InputError("give one query: a region, an image, a slide or a code matrix")
         search = Search(**options)
-        hits = self._read(
-            lambda source: search.run(
-                source, resolve(source, given[0], mpp), partial(self._find, source.snapshot)
-            )
-        )
+        hits = self._read(lambda source: search.run(source, resolve(source, given[0], mpp), source.search))
         if report is not None:
             hits.save_report(report)
         return hits
@@ -174,7 +162,7 @@ class Archive:
         self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]
     ) -> Batch:
         """The hits of each query. Several run at once."""
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             return Batch(pool.map(partial(self.search, mpp=mpp, **options), queries))
 
     def search_annotations(
@@ -211,8 +199,9 @@ class Archive:
         """What the catalogue holds on a slide, given by id or URL."""
         return self._version.entry(slide)
 
-    def codes(self, slide: Location) -> CodeMatrix:
-        return self._read(lambda source: source.snapshot.matrix(source.entry(slide)))
+    def codes(self, slide: Location, *, tile_mpp: float | None = None) -> CodeMatrix:
+        """A slide's code matrix, at the main scale or at the one named."""
+        return self._read(lambda source: source.at(tile_mpp).snapshot.matrix(source.entry(slide)))
 
     def open_slide(self, slide: Location) -> Slide:
         """An indexed slide's file, to read pixels from."""
@@ -297,11 +286,6 @@ class Archive:
     def verify(self) -> list[str]:
         """One line for each missing or altered object. An empty list means a sound store."""
         return find_damage(self._objects)
-
-    def _find(self, snapshot: Snapshot, request: Request, eligible: NDArray[np.bool_]) -> Found:
-        if self._fanout and snapshot.manifest.segments:
-            return merge(self._fanout.search(snapshot, request, eligible), request, snapshot.patients)
-        return snapshot.search(snapshot.manifest.segments, request, eligible, _THREADS)
 
     def _read[T](self, read: Callable[[Version], T]) -> T:
         """Read the pinned version, or the newest if the pinned one has been collected."""

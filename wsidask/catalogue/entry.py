@@ -1,12 +1,24 @@
 """What an archive knows about one slide."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import msgspec
 
 from wsidask.reference import Ref
 from wsidask.tables import FEATURE_SUFFIXES, Value
+
+
+class Coding(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A slide's codes at one scale. A slide too coarse or too small for the scale has no tiles and no key."""
+
+    tiles: int = 0
+    key: int = 0
+    """Names the code matrix in whichever segment holds it."""
+    features: Ref | None = None
+
+
+_NO_CODING = Coding()
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -29,12 +41,38 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     key: int = 0
     """Names the slide's code matrix in whichever segment holds it; 0 if it has none."""
     features: Ref | None = None
+    other_codings: tuple[Coding, ...] = ()
+    """As `tiles`, `key` and `features` are for the main scale, for the others that it has been read at."""
     stated_mpp: float | None = None
     size: int = 0
     stamp: str = ""
     digest: str = ""
     settled_by: str = ""
     """For a failure that would only recur: the release of wsidask that met it."""
+
+    @property
+    def codings(self) -> tuple[Coding, ...]:
+        """By the scale's number. A scale that was added since the slide was read is missing."""
+        return (Coding(self.tiles, self.key, self.features), *self.other_codings)
+
+    @property
+    def coded(self) -> bool:
+        """Whether it has codes at any scale."""
+        return bool(self.key) or any(coding.key for coding in self.other_codings)
+
+    def coding(self, scale: int) -> Coding:
+        if not scale:
+            return Coding(self.tiles, self.key, self.features)
+        return self.other_codings[scale - 1] if scale <= len(self.other_codings) else _NO_CODING
+
+    def recoded(self, codings: Mapping[int, Coding]) -> Entry:
+        """With these codings, by the scale's number, in place of its own."""
+        main, *others = (
+            coding for _, coding in sorted((dict(enumerate(self.codings)) | {**codings}).items())
+        )
+        return msgspec.structs.replace(
+            self, tiles=main.tiles, key=main.key, features=main.features, other_codings=tuple(others)
+        )
 
     @property
     def patient_key(self) -> str:
@@ -44,7 +82,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     @property
     def content(self) -> str:
         """What identical copies of a slide share. Files that hold no tissue are nobody's copies."""
-        return self.digest if self.tiles else ""
+        return self.digest if self.coded else ""
 
     @property
     def imported(self) -> bool:

@@ -16,8 +16,7 @@ from wsidask.cluster.placement import place
 from wsidask.cluster.resident import Forget, Lookup, Reply
 from wsidask.errors import ClusterError
 from wsidask.progress import some
-from wsidask.search import Found, Request
-from wsidask.store.snapshot import Snapshot
+from wsidask.store.snapshot import ShardWork, Snapshot
 
 PING_SECONDS, SILENCE_SECONDS, SHUN_SECONDS = 1, 8, 60
 
@@ -28,10 +27,11 @@ class Fanout:
         self._shunned: dict[str, float] = {}
         self._placed: tuple[object, dict[str, list[int]]] = (None, {})
 
-    def search(self, snapshot: Snapshot, request: Request | None, eligible: NDArray[np.bool_]) -> list[Found]:
-        """What the workers found, covering every segment exactly once. With no request, they only load."""
+    def over_shards[T](self, snapshot: Snapshot, work: ShardWork[T], eligible: NDArray[np.bool_]) -> list[T]:
+        """Each worker's result, covering every segment of the snapshot's scale exactly once."""
         manifest, packed = snapshot.manifest, np.packbits(eligible).tobytes()
-        missing, found, lost = set(range(len(manifest.segments))), [], list[str]()
+        missing = {number for number, ref in enumerate(manifest.segments) if ref.scale == snapshot.scale}
+        found, lost = list[T](), list[str]()
         while missing:
             if not (limits := self._workers(lost)):
                 cause = f"{some(lost)} did not answer" if lost else "the scheduler has no workers"
@@ -39,7 +39,7 @@ class Fanout:
                 raise ClusterError(f"{cause}, so these were not searched: {some(paths)}")
             lookups = {
                 worker: Lookup(
-                    snapshot.objects, manifest.version, manifest.commit, share, wanted, request, packed
+                    snapshot.objects, manifest.version, manifest.commit, share, wanted, work, packed
                 )
                 for worker, share in self._shares(snapshot, limits).items()
                 if (wanted := [number for number in share if number in missing])
@@ -47,7 +47,7 @@ class Fanout:
             for worker, reply in self.ask(lookups).items():
                 if isinstance(reply, Reply) and reply.commit == manifest.commit:
                     missing -= set(reply.segments)
-                    found += [reply.found] if reply.found else []
+                    found.append(reply.result)
                 else:
                     lost.append(worker)
                     self._shunned[worker] = time.monotonic() + SHUN_SECONDS

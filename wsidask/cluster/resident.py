@@ -9,11 +9,10 @@ import numpy as np
 
 from wsidask.cluster.placement import MEMORY_SHARE
 from wsidask.errors import ClusterError
-from wsidask.search import Found, Request
 from wsidask.store import manifest as manifests
 from wsidask.store.manifest import SegmentRef, reading_version
 from wsidask.store.objects import Objects
-from wsidask.store.snapshot import Snapshot, evict_collected
+from wsidask.store.snapshot import ShardWork, Snapshot, evict_collected
 
 _MOST_VERSIONS = 4
 
@@ -21,7 +20,7 @@ _MOST_VERSIONS = 4
 class Reply(NamedTuple):
     commit: str
     segments: Sequence[int]
-    found: Found | None
+    result: Any
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +34,7 @@ class Lookup:
     """All that this worker should hold."""
     segments: Sequence[int]
     """Those to search now."""
-    request: Request | None
+    work: ShardWork[Any]
     eligible: bytes
 
     def __call__(self, worker: Any) -> Reply:
@@ -43,12 +42,10 @@ class Lookup:
             snapshot = _residence(worker).hold(
                 self, worker.memory_manager.memory_limit, worker.state.nthreads
             )
-            found = None
-            if self.request:
-                eligible = np.unpackbits(np.frombuffer(self.eligible, np.uint8)).view(bool)
-                segments = [snapshot.manifest.segments[place] for place in self.segments]
-                found = snapshot.search(segments, self.request, eligible, worker.state.nthreads)
-        return Reply(snapshot.manifest.commit, self.segments, found)
+            eligible = np.unpackbits(np.frombuffer(self.eligible, np.uint8)).view(bool)
+            segments = [snapshot.manifest.segments[place] for place in self.segments]
+            result = snapshot.over_shards(segments, self.work, eligible, worker.state.nthreads)
+        return Reply(snapshot.manifest.commit, self.segments, result)
 
 
 @dataclass(frozen=True, repr=False)

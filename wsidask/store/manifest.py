@@ -27,6 +27,8 @@ class SegmentRef(Ref, frozen=True):
     slides: int
     tiles: int
     nbytes: int
+    scale: int = 0
+    """The number of the scale whose codes it holds."""
 
 
 class Fit(Ref, frozen=True):
@@ -46,6 +48,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     time: float = 0
     recipe: Recipe | None = None
     fit: Fit | None = None
+    """The main scale's."""
+    other_fits: tuple[Fit, ...] = ()
     keep_features: bool = False
     catalogue: tuple[Ref, ...] = ()
     segments: tuple[SegmentRef, ...] = ()
@@ -54,8 +58,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Objects begun before this version may have been collected, so they can no longer be committed."""
 
     @property
+    def fits(self) -> tuple[Fit, ...]:
+        """By the scale's number. A store has one for every scale, or none at all."""
+        return (self.fit, *self.other_fits) if self.fit else ()
+
+    def segments_at(self, scale: int) -> list[SegmentRef]:
+        return [ref for ref in self.segments if ref.scale == scale]
+
+    @property
     def paths(self) -> set[str]:
-        return {ref.path for ref in (self.fit, self.removals, *self.catalogue, *self.segments) if ref}
+        return {ref.path for ref in (*self.fits, self.removals, *self.catalogue, *self.segments) if ref}
 
 
 class _Root(msgspec.Struct):

@@ -21,12 +21,13 @@ def write_model(objects: Objects, version: int, model: Model, slides: int) -> Fi
     return Fit(ref.path, ref.checksum, dict(model.settings), slides)
 
 
-def read_model(objects: Objects, manifest: Manifest) -> Model:
+def read_model(objects: Objects, manifest: Manifest, scale: int = 0) -> Model:
     from wsidask.encoding import Model
 
     if manifest.recipe is None or manifest.fit is None:
         raise InputError(f"{objects.url} has no encoder, because it holds no codes made from pixels")
-    return Model(manifest.recipe, manifest.fit.settings, Bundle(objects, manifest.fit).read_all())
+    fit = manifest.fits[scale]
+    return Model(manifest.recipe.at(scale), fit.settings, Bundle(objects, fit).read_all())
 
 
 def write_features(

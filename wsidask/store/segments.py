@@ -21,7 +21,9 @@ def new_key() -> int:
     return secrets.randbelow(2**63 - 1) + 1
 
 
-def write_segment(objects: Objects, version: int, slides: Iterable[tuple[int, CodeMatrix]]) -> SegmentRef:
+def write_segment(
+    objects: Objects, version: int, slides: Iterable[tuple[int, CodeMatrix]], scale: int = 0
+) -> SegmentRef:
     keys, tiles = [], []
 
     def matrices() -> Iterator[CodeMatrix]:
@@ -33,7 +35,8 @@ def write_segment(objects: Objects, version: int, slides: Iterable[tuple[int, Co
     arrays = pack(matrices())
     arrays[_KEYS] = np.array(keys, np.int64)
     ref = write_bundle(objects, new_path("segments", version), arrays)
-    return SegmentRef(ref.path, ref.checksum, len(keys), sum(tiles), sum(a.nbytes for a in arrays.values()))
+    nbytes = sum(array.nbytes for array in arrays.values())
+    return SegmentRef(ref.path, ref.checksum, len(keys), sum(tiles), nbytes, scale)
 
 
 class Segment:

@@ -1,7 +1,8 @@
 """One pinned version of a store, for reading."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
-from wsidask.search import Found, Part, Request, search
+from wsidask.search import Part
 from wsidask.store import cache
 from wsidask.store.manifest import Manifest, SegmentRef
 from wsidask.store.models import read_model
@@ -25,8 +26,12 @@ from wsidask.store.segments import Segment
 if TYPE_CHECKING:
     from wsidask.encoding import Model
 
+type ShardWork[T] = Callable[[Sequence[Part], NDArray[np.int32], int], T]
+"""Work on some of a scale's shards, given every slide's patient number and how many threads it may use."""
+
 # All versions that one process has open share the segments that they have in common.
 _OPEN: WeakValueDictionary[tuple[str, SegmentRef], Segment] = WeakValueDictionary()
+_OF_ONE_SCALE = ("segments", "tiles", "keys", "model", "_number_by_key")
 
 
 def evict_collected(objects: Objects, manifest: Manifest) -> None:
@@ -36,15 +41,30 @@ def evict_collected(objects: Objects, manifest: Manifest) -> None:
 
 
 class Snapshot:
-    """A slide's number is its place in `entries`, which is sorted by id."""
+    """One version at one scale. A slide's number is its place in `entries`, which is sorted by id."""
 
     def __init__(self, objects: Objects, manifest: Manifest, pages: Pages | None = None) -> None:
-        self.objects, self.manifest = objects, manifest
+        self.objects, self.manifest, self.scale = objects, manifest, 0
+        self._by_scale = {0: self}
         self.pages = pages or Pages(objects)
         self.by_id = self.pages.entries(manifest.catalogue)
         self._held: dict[SegmentRef, tuple[Segment, NDArray[np.int32]]] = {}
         if manifest.fence:
             evict_collected(objects, manifest)
+
+    def at(self, scale: int) -> Snapshot:
+        """The same version at the scale of this number. The two share the catalogue and open segments."""
+        if scale not in self._by_scale:
+            other = copy(self)
+            for name in _OF_ONE_SCALE:
+                vars(other).pop(name, None)
+            other.scale = scale
+            self._by_scale[scale] = other
+        return self._by_scale[scale]
+
+    @cached_property
+    def segments(self) -> list[SegmentRef]:
+        return self.manifest.segments_at(self.scale)
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -56,11 +76,11 @@ class Snapshot:
 
     @cached_property
     def tiles(self) -> NDArray[np.int64]:
-        return np.array([entry.tiles for entry in self.entries], np.int64)
+        return np.array([entry.coding(self.scale).tiles for entry in self.entries], np.int64)
 
     @cached_property
     def keys(self) -> NDArray[np.int64]:
-        return np.array([entry.key for entry in self.entries], np.int64)
+        return np.array([entry.coding(self.scale).key for entry in self.entries], np.int64)
 
     @cached_property
     def patient_numbers(self) -> dict[str, int]:
@@ -78,7 +98,7 @@ class Snapshot:
 
     @cached_property
     def model(self) -> Model:
-        return read_model(self.objects, self.manifest)
+        return read_model(self.objects, self.manifest, self.scale)
 
     def successor(self, manifest: Manifest) -> Snapshot:
         """A later version, which takes over the pages and open segments that it shares with this."""
@@ -87,25 +107,27 @@ class Snapshot:
         return snapshot
 
     def matrix(self, entry: Entry) -> CodeMatrix:
-        if not entry.key:
-            raise InputError(f"{entry.slide_id} has no codes ({entry.state}): {entry.reason}")
-        for segment, _ in self.open(self.manifest.segments):
-            for slot in np.flatnonzero(segment.keys == entry.key).tolist():
+        if not (key := entry.coding(self.scale).key):
+            raise InputError(f"{entry.slide_id} has no codes {self._why_uncoded(entry)}")
+        for segment, _ in self.open(self.segments):
+            for slot in np.flatnonzero(segment.keys == key).tolist():
                 return segment.shard.matrix(slot)
         raise damaged(self.objects, f"the code matrix of {entry.slide_id}", "missing")
 
-    def search(
-        self, segments: Collection[SegmentRef], request: Request, eligible: NDArray[np.bool_], threads: int
-    ) -> Found:
+    def over_shards[T](
+        self, segments: Collection[SegmentRef], work: ShardWork[T], eligible: NDArray[np.bool_], threads: int
+    ) -> T:
         parts = [Part(segment.shard, slides).among(eligible) for segment, slides in self.open(segments)]
-        return search(parts, request, self.patients, threads)
+        return work(parts, self.patients, threads)
 
     def open(self, refs: Collection[SegmentRef]) -> list[tuple[Segment, NDArray[np.int32]]]:
         """Each segment, with the numbers of its slides: -1 for one that the catalogue has dropped."""
-        held = self._held
+        held = dict(self._held)  # Another thread may let go of some meanwhile.
         if missing := [ref for ref in refs if ref not in held or held[ref][0].spoiled]:
             with ThreadPoolExecutor(1 if self.objects.folder else 16) as pool:
-                held.update(zip(missing, pool.map(self._open, missing), strict=True))
+                opened = dict(zip(missing, pool.map(self._open, missing), strict=True))
+            held |= opened
+            self._held |= opened
         return [held[ref] for ref in refs]
 
     def load(self, refs: Collection[SegmentRef], threads: int) -> None:
@@ -113,16 +135,23 @@ class Snapshot:
             list(pool.map(Segment.load, [segment for segment, _ in self.open(refs)]))
 
     def hold_only(self, refs: Iterable[SegmentRef]) -> None:
-        held = self._held
-        self._held = {ref: held[ref] for ref in refs if ref in held}
+        for ref in self._held.keys() - set(refs):
+            del self._held[ref]
+
+    def _why_uncoded(self, entry: Entry) -> str:
+        if not entry.coded or not self.manifest.recipe:
+            return f"({entry.state}): {entry.reason}"
+        scales = self.manifest.recipe.scales
+        held = ", ".join(str(scales[scale]) for scale, coding in enumerate(entry.codings) if coding.key)
+        return f"at {scales[self.scale]} µm/px, only at {held}"
 
     def _open(self, ref: SegmentRef) -> tuple[Segment, NDArray[np.int32]]:
         segment = _OPEN.get((self.objects.url, ref))
         if segment is None or segment.spoiled:
             segment = _OPEN[self.objects.url, ref] = Segment(self.objects, ref)
-        numbers = self._number_by_key
+        numbers = self.at(ref.scale)._number_by_key
         return segment, np.array([numbers.get(key, -1) for key in segment.keys.tolist()], np.int32)
 
     @cached_property
     def _number_by_key(self) -> dict[int, int]:
-        return {entry.key: number for number, entry in enumerate(self.entries)}
+        return {key: number for number, key in enumerate(self.keys.tolist())}
