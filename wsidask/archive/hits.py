@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.queries import Query
+from wsidask.archive.options import Search
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.labels import label_column, label_in, spellings
+from wsidask.matrix import Window
+from wsidask.queries.query import Query
 from wsidask.region import Region
 from wsidask.search import Found
 from wsidask.storage import Location
@@ -21,9 +24,41 @@ from wsidask.storage import Location
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from wsidask.archive.searching import Search
+    from wsidask.slides import Slide
 
 COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance")
+
+type Outline = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Windows in their final order, before they are named as hits."""
+
+    found: Found
+    route: str
+    notes: tuple[str, ...] = ()
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """Further columns of the hits, such as a score, with a value for each window."""
+
+    def noting(self, *notes: str) -> Self:
+        """With these notes ahead of its own."""
+        return replace(self, notes=(*notes, *self.notes))
+
+    def taking(self, places: Iterable[int]) -> Self:
+        """Only the windows at these places, in this order."""
+        chosen = list(places)
+        columns = {name: [values[place] for place in chosen] for name, values in self.columns.items()}
+        return replace(self, found=replace(self.found, hits=self.found.hits[chosen]), columns=columns)
+
+
+class Tally(NamedTuple):
+    """How well one diagnosis is represented among the hits."""
+
+    label: str
+    patients: int
+    weight: float
+    """The sum over those patients of the strength of each one's best hit."""
 
 
 class Hit(Row):
@@ -38,9 +73,9 @@ class Hit(Row):
     height: int
     distance: float
 
-    def __init__(self, values: Mapping[str, Any], entry: Entry, source: Version) -> None:
+    def __init__(self, values: Mapping[str, Any], entry: Entry, source: Version, window: Window) -> None:
         super().__init__(values)
-        self._entry, self._source = entry, source
+        self._entry, self._source, self._window = entry, source, window
 
     def __reduce__(self) -> tuple[object, ...]:
         return Row, (self._values,)
@@ -50,32 +85,53 @@ class Hit(Row):
         """The slide's entry in the catalogue."""
         return self._entry
 
+    @property
+    def window(self) -> Window:
+        """The cells of the slide's grid that the hit's box covers, at the scale that was searched."""
+        return self._window
+
+    @property
+    def outline(self) -> Outline | None:
+        """The corners of a hit that lies at a slant inside its box, in level-0 pixels. None if it fills it."""
+        return None
+
     def to_region(self) -> Region:
         return Region(self.slide_id, self.x, self.y, self.width, self.height)
+
+    def open_slide(self) -> Slide:
+        """The slide's file, to read pixels from."""
+        return self._source.open_slide(self._entry)
 
     def pixels(self, max_px: int = 1024) -> NDArray[np.uint8]:
         """The region as RGB, read from its slide and scaled down to at most `max_px` a side."""
         scale = min(1, max_px / max(self.width, self.height))
         size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
-        with self._source.open_slide(self._entry) as slide:
+        with self.open_slide() as slide:
             return slide.read_region(self.x, self.y, self.width, self.height, *size)
 
 
 class Hits(Rows[Hit]):
     """The hits, best first, and how they were found."""
 
-    def __init__(
-        self, source: Version, query: Query, options: Search, found: Found, route: str, notes: Sequence[str]
-    ) -> None:
+    def __init__(self, source: Version, query: Query, options: Search, ranking: Ranking) -> None:
         self.source, self.query, self.options = source, query, options
-        self.route = route
-        """Which of index, scan, c1 and c2 ran."""
-        self.proposals = found.proposals
+        self.route = ranking.route
+        """Which of index, scan, c1, c2 and whole ran."""
+        self.proposals = ranking.found.proposals
         """How many windows were proposed."""
-        self.notes = list(notes)
+        self.notes = list(ranking.notes)
         """What a reader of these hits should know."""
-        names = beside((*COLUMNS, "query"), source.columns)
-        super().__init__(self._hits(found, names), [*COLUMNS, *names.values()])
+        self.distance = "inter-near" if ranking.route == "whole" else options.distance
+        """The distance that ranked them. Whole slides are always compared by inter-near."""
+        self.mpp = query.mpp
+        """The query's resolution in µm/px: as its file states, as it was given, or as it was found."""
+        self.tile_mpp = source.recipe.tile_mpp
+        """The store's scale that was searched, in µm/px."""
+        self.foreign = query.foreign
+        """Whether the query is unlike all tissue that the model was fitted on."""
+        own = (*COLUMNS, *ranking.columns)
+        names = beside((*own, "query"), source.columns)
+        super().__init__(self._hits(ranking, names), [*own, *names.values()])
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         """Only the rows travel to another process, and no credentials."""
@@ -83,6 +139,23 @@ class Hits(Rows[Hit]):
 
     def __repr__(self) -> str:
         return "\n".join([f"{len(self)} hits by {self.route}", *self.notes, *map(repr, self)])
+
+    def tally(self, column: str | None = None) -> list[Tally]:
+        """The diagnoses among the hits, weightiest first. A foreign query has none. It is no diagnosis."""
+        if self.foreign:
+            return []
+        best: dict[tuple[str, int], float] = {}
+        for hit, label in zip(self, self.labels(column), strict=True):
+            if label:
+                key = label, int(self.source.snapshot.patients[self.source.number(hit.entry)])
+                strength = hit.get("strength")
+                best[key] = max(best.get(key, 0), 1.0 if strength is None else strength)
+        patients = Counter(label for label, _ in best)
+        weights = dict.fromkeys(patients, 0.0)
+        for (label, _), strength in best.items():
+            weights[label] += strength
+        rows = (Tally(label, count, weights[label]) for label, count in patients.items())
+        return sorted(rows, key=lambda row: (-row.weight, -row.patients))
 
     def vote(self, column: str | None = None) -> dict[str, int]:
         """How many hits have each diagnosis, commonest first: a tally of cases, not a diagnosis."""
@@ -106,17 +179,18 @@ class Hits(Rows[Hit]):
     def _repr_html_(self) -> str:
         return str(views().hits_html(self))
 
-    def _hits(self, found: Found, names: Mapping[str, str]) -> Iterable[Hit]:
-        fields = found.hits[["slide", "row", "column", "rows", "columns", "distance"]]
-        for rank, (slide, row, column, rows, columns, distance) in enumerate(fields.tolist(), 1):
+    def _hits(self, ranking: Ranking, names: Mapping[str, str]) -> Iterable[Hit]:
+        fields = ranking.found.hits[["slide", "row", "column", "rows", "columns", "distance"]]
+        for place, (slide, row, column, rows, columns, distance) in enumerate(fields.tolist()):
             entry = self.source.snapshot.entries[slide]
             left, top, right, bottom = (
                 round(edge * entry.cell_px) for edge in (column, row, column + columns, row + rows)
             )
-            own = rank, entry.slide_id, entry.url, left, top, right - left, bottom - top, distance
-            yield Hit(
-                dict(zip(COLUMNS, own, strict=True)) | renamed(entry.metadata, names), entry, self.source
-            )
+            own = place + 1, entry.slide_id, entry.url, left, top, right - left, bottom - top, distance
+            values = dict(zip(COLUMNS, own, strict=True))
+            values |= {name: further[place] for name, further in ranking.columns.items()}
+            window = Window(row, column, rows, columns)
+            yield Hit(values | renamed(entry.metadata, names), entry, self.source, window)
 
 
 class Batch(list[Hits]):

@@ -1,38 +1,29 @@
 """From what the user marked to a code matrix."""
 
-from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.archive.hits import Hit
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import NotFoundError, NoTissueError
 from wsidask.matrix import CodeMatrix
+from wsidask.queries.query import Query
 from wsidask.recipe import check_mpp
 from wsidask.region import Region, bounding_window
 from wsidask.storage import Location, redact
 
 type Image = Location | NDArray[np.uint8]
-type QueryLike = Region | CodeMatrix | Image
+type QueryLike = Region | Hit | CodeMatrix | Image
 
 
-@dataclass(frozen=True, eq=False)
-class Query:
-    matrix: CodeMatrix
-    given: QueryLike = field(repr=False)
-    """What the user passed."""
-    mpp: float | None = None
-    own: Entry | None = None
-    """The indexed slide that it comes from."""
-    patient: str | None = None
-    whole: bool = False
-    name: str = ""
-    notes: tuple[str, ...] = ()
-
-
-def resolve(source: Version, given: QueryLike, mpp: float | None) -> Query:
+def resolve(source: Version, given: QueryLike, mpp: float | None = None, tile_mpp: float | None = None) -> Query:
+    """The codes of anything that a user marks, at the scale `tile_mpp` or else at the one that suits it."""
     check_mpp(mpp)
+    if isinstance(given, Hit):
+        given = given.to_region()
     if isinstance(given, CodeMatrix):
         query = Query(given, given)
     elif isinstance(given, Region):
@@ -42,7 +33,7 @@ def resolve(source: Version, given: QueryLike, mpp: float | None) -> Query:
     ):
         query = _of_entry(source, entry, Region(given))
     else:
-        from wsidask.archive.pixels import of_image
+        from wsidask.archive.outside import of_image
 
         query = of_image(source, given, mpp)
     if not query.matrix.tiles:
@@ -64,7 +55,7 @@ def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
     entry = _indexed(source, region.slide)
     if entry and (entry.state != "failed" or mpp is None):
         return _of_entry(source, entry, region)
-    from wsidask.archive.pixels import of_region
+    from wsidask.archive.outside import of_region
 
     return of_region(source, region, entry.url if entry else region.slide, mpp)
 
@@ -73,8 +64,22 @@ def _of_entry(source: Version, entry: Entry, region: Region) -> Query:
     """A region of an indexed slide is cut from its stored codes, with no pixel read."""
     matrix, region = source.snapshot.matrix(entry), region.on(entry.origin_px)
     inside = region.cells(entry.width_px, entry.height_px, matrix.shape, entry.cell_px)
-    marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[bounding_window(inside).slices]
-    return Query(marked, region, entry.mpp, entry, entry.patient, region.bounds is None, region.name)
+    window = bounding_window(inside)
+    left, top, width, height = (
+        cells * entry.cell_px for cells in (window.column, window.row, window.columns, window.rows)
+    )
+    return Query(
+        CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices],
+        region,
+        entry.mpp,
+        entry,
+        entry.patient,
+        whole=region.bounds is None,
+        name=region.name,
+        box=(left, top, width, height),
+        window=window,
+        open_slide=partial(source.open_slide, entry),
+    )
 
 
 def _is_file(source: Version, location: Location) -> bool:

@@ -1,15 +1,18 @@
 """Queries that must be encoded first: images, and regions of slides that are not in the archive."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
-from wsidask.archive.queries import Image, Query
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, SlideError
 from wsidask.ingest.encode import encode_cells
 from wsidask.matrix import CodeMatrix, Window
+from wsidask.queries.query import Query
 from wsidask.region import Region, bounding_window, grid_shape
 from wsidask.search import MAX_QUERY_TILES
 from wsidask.slides import Slide, Tiling, digest, image_slide, open_slide, stat
@@ -17,18 +20,21 @@ from wsidask.slides.tiling import MAX_ENLARGEMENT
 from wsidask.storage import Location, public_url
 from wsidask.tables import barcode_patient, feature_names
 
+type Image = Location | NDArray[np.uint8]
+
 
 def of_image(source: Version, image: Image, mpp: float | None) -> Query:
     if hasattr(image, "__array_interface__"):
         rgb = np.asarray(image)
-        return _of_picture(source, image_slide(rgb), rgb, mpp, None)
+        return replace(_of_picture(source, image_slide(rgb), rgb, mpp, None), open_slide=partial(image_slide, rgb))
     if not isinstance(image, str) and not hasattr(image, "__fspath__"):
         raise InputError(
             f"a query is a Region, a CodeMatrix, an RGB array or a file, not {type(image).__name__}"
         )
     try:
         with open_slide(image, source.slide_options) as slide:
-            return _of_picture(source, slide, image, mpp, _own(source, public_url(image)))
+            query = _of_picture(source, slide, image, mpp, _own(source, public_url(image)))
+        return replace(query, open_slide=partial(open_slide, image, source.slide_options))
     except SlideError as error:
         raise type(error)(f"{public_url(image)}: {error}") from None
 
@@ -50,7 +56,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
         raise type(error)(f"{file.url}: {error}") from None
     marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices]
     patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
-    return Query(marked, region, mpp, own, patient, region.bounds is None, region.name, notes)
+    return Query(marked, region, mpp, own, patient, region.bounds is None, region.name, notes, box=(window.column * cell_px, window.row * cell_px, window.columns * cell_px, window.rows * cell_px), open_slide=partial(open_slide, file, source.slide_options))
 
 
 def _own(source: Version, url: str) -> Entry | None:
@@ -81,7 +87,7 @@ def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, 
     sides = slide.width_px, slide.height_px
     stretch = max(1, *((math.ceil((side + 1) / cell_px) - 1) * cell_px / side for side in sides))
     matrix, notes = _encode(source, slide, mpp * stretch, None)
-    return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes)
+    return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes, box=(0, 0, width, height))
 
 
 def _resolution(source: Version, slide: Slide, given: float | None, own: Entry | None) -> float:
