@@ -14,15 +14,17 @@ from msgspec.structs import asdict
 
 from wsidask.archive import upkeep
 from wsidask.archive.hits import Batch, Hits, views
-from wsidask.archive.queries import Image, Query, QueryLike, resolve
+from wsidask.archive.options import Search, SearchOptions
+from wsidask.archive.queries import Image, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
-from wsidask.archive.searching import Search, SearchOptions
+from wsidask.archive.searching import run_search
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.metadata import MetadataSource
 from wsidask.errors import InputError, NoTissueError
 from wsidask.matrix import CodeMatrix
 from wsidask.progress import log, some
+from wsidask.queries.query import Query
 from wsidask.recipe import Recipe
 from wsidask.region import Region
 from wsidask.storage import Location, StorageOptions
@@ -149,14 +151,16 @@ class Archive:
         if len(given := [form for form in (query, image, region) if form is not None]) != 1:
             raise InputError("give one query: a region, an image, a slide or a code matrix")
         search = Search(**options)
-        hits = self._read(lambda source: search.run(source, resolve(source, given[0], mpp), source.search))
+        hits = self._read(
+            lambda source: run_search(source, resolve(source, given[0], mpp, search.tile_mpp), search)
+        )
         if report is not None:
             hits.save_report(report)
         return hits
 
-    def query(self, given: QueryLike, *, mpp: float | None = None) -> Query:
+    def query(self, given: QueryLike, *, mpp: float | None = None, tile_mpp: float | None = None) -> Query:
         """What `search` would look for: the code matrix, and the slide and patient that it comes from."""
-        return self._read(lambda source: resolve(source, given, mpp))
+        return self._read(lambda source: resolve(source, given, mpp, tile_mpp))
 
     def search_many(
         self, queries: Iterable[QueryLike], *, mpp: float | None = None, **options: Unpack[SearchOptions]

@@ -45,12 +45,11 @@ def scope_of(source: Version, options: Search, query: Query) -> Scope:
     if (options.per_patient or (leaves_out and query.patient)) and (
         unknown := (eligible & snapshot.anonymous).sum()
     ):
-        notes.append(
-            f"Slides whose patient is unknown ({unknown:,}) each count as a patient of their own."
-        )
+        notes.append(f"Slides whose patient is unknown ({unknown:,}) each count as a patient of their own.")
     if not eligible.any():
         notes.append(_why_none(source, options))
     return Scope(eligible, notes)
+
 
 def _why_none(source: Version, options: Search) -> str:
     indexed = source.snapshot.tiles > 0

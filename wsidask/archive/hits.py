@@ -91,8 +91,13 @@ class Hit(Row):
         return self._window
 
     @property
+    def tile_mpp(self) -> float:
+        """The store's scale at which it was found, in µm/px."""
+        return self._source.recipe.tile_mpp
+
+    @property
     def outline(self) -> Outline | None:
-        """The corners of a hit that lies at a slant inside its box, in level-0 pixels. None if it fills it."""
+        """The corners, in level-0 pixels, of a hit that lies at a slant in its box; else None."""
         return None
 
     def to_region(self) -> Region:
@@ -184,7 +189,8 @@ class Hits(Rows[Hit]):
         for place, (slide, row, column, rows, columns, distance) in enumerate(fields.tolist()):
             entry = self.source.snapshot.entries[slide]
             left, top, right, bottom = (
-                round(edge * entry.cell_px) for edge in (column, row, column + columns, row + rows)
+                round(edge * self.source.cell_px(entry))
+                for edge in (column, row, column + columns, row + rows)
             )
             own = place + 1, entry.slide_id, entry.url, left, top, right - left, bottom - top, distance
             values = dict(zip(COLUMNS, own, strict=True))

@@ -26,7 +26,9 @@ type Image = Location | NDArray[np.uint8]
 def of_image(source: Version, image: Image, mpp: float | None) -> Query:
     if hasattr(image, "__array_interface__"):
         rgb = np.asarray(image)
-        return replace(_of_picture(source, image_slide(rgb), rgb, mpp, None), open_slide=partial(image_slide, rgb))
+        return replace(
+            _of_picture(source, image_slide(rgb), rgb, mpp, None), open_slide=partial(image_slide, rgb)
+        )
     if not isinstance(image, str) and not hasattr(image, "__fspath__"):
         raise InputError(
             f"a query is a Region, a CodeMatrix, an RGB array or a file, not {type(image).__name__}"
@@ -56,7 +58,18 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
         raise type(error)(f"{file.url}: {error}") from None
     marked = CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices]
     patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
-    return Query(marked, region, mpp, own, patient, region.bounds is None, region.name, notes, box=(window.column * cell_px, window.row * cell_px, window.columns * cell_px, window.rows * cell_px), open_slide=partial(open_slide, file, source.slide_options))
+    return Query(
+        marked,
+        region,
+        mpp,
+        own,
+        patient,
+        region.bounds is None,
+        region.name,
+        notes,
+        box=(window.column * cell_px, window.row * cell_px, window.columns * cell_px, window.rows * cell_px),
+        open_slide=partial(open_slide, file, source.slide_options),
+    )
 
 
 def _own(source: Version, url: str) -> Entry | None:
@@ -87,7 +100,15 @@ def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, 
     sides = slide.width_px, slide.height_px
     stretch = max(1, *((math.ceil((side + 1) / cell_px) - 1) * cell_px / side for side in sides))
     matrix, notes = _encode(source, slide, mpp * stretch, None)
-    return Query(matrix, image, mpp, own, own.patient if own else None, notes=padding + notes, box=(0, 0, width, height))
+    return Query(
+        matrix,
+        image,
+        mpp,
+        own,
+        own.patient if own else None,
+        notes=padding + notes,
+        box=(0, 0, width, height),
+    )
 
 
 def _resolution(source: Version, slide: Slide, given: float | None, own: Entry | None) -> float:

@@ -1,5 +1,6 @@
 """From what the user marked to a code matrix."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,11 +20,14 @@ type Image = Location | NDArray[np.uint8]
 type QueryLike = Region | Hit | CodeMatrix | Image
 
 
-def resolve(source: Version, given: QueryLike, mpp: float | None = None, tile_mpp: float | None = None) -> Query:
+def resolve(
+    source: Version, given: QueryLike, mpp: float | None = None, tile_mpp: float | None = None
+) -> Query:
     """The codes of anything that a user marks, at the scale `tile_mpp` or else at the one that suits it."""
     check_mpp(mpp)
     if isinstance(given, Hit):
-        given = given.to_region()
+        given, tile_mpp = given.to_region(), tile_mpp or given.tile_mpp
+    source = source.at(tile_mpp)
     if isinstance(given, CodeMatrix):
         query = Query(given, given)
     elif isinstance(given, Region):
@@ -38,7 +42,7 @@ def resolve(source: Version, given: QueryLike, mpp: float | None = None, tile_mp
         query = of_image(source, given, mpp)
     if not query.matrix.tiles:
         raise NoTissueError("the query holds no tissue, only glass; mark a region with tissue in it")
-    return query
+    return replace(query, tile_mpp=source.recipe.tile_mpp)
 
 
 def _indexed(source: Version, slide: Location) -> Entry | None:
@@ -63,10 +67,10 @@ def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
 def _of_entry(source: Version, entry: Entry, region: Region) -> Query:
     """A region of an indexed slide is cut from its stored codes, with no pixel read."""
     matrix, region = source.snapshot.matrix(entry), region.on(entry.origin_px)
-    inside = region.cells(entry.width_px, entry.height_px, matrix.shape, entry.cell_px)
+    inside = region.cells(entry.width_px, entry.height_px, matrix.shape, source.cell_px(entry))
     window = bounding_window(inside)
     left, top, width, height = (
-        cells * entry.cell_px for cells in (window.column, window.row, window.columns, window.rows)
+        cells * source.cell_px(entry) for cells in (window.column, window.row, window.columns, window.rows)
     )
     return Query(
         CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices],

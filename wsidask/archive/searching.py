@@ -1,10 +1,6 @@
 """The steps of one search: who may answer, which windows are nearest, and the hits that they make."""
 
-from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
-from numpy.typing import NDArray
 
 from wsidask.archive.eligibility import Scope, scope_of
 from wsidask.archive.hits import Hits, Ranking
@@ -15,16 +11,16 @@ from wsidask.errors import InputError
 from wsidask.queries.query import Query
 from wsidask.search import ROUTES, Found, Request, choose_route
 
-type Find = Callable[[Request, NDArray[np.bool_]], Found]
 
-
-def run_search(source: Version, query: Query, options: Search, find: Find) -> Hits:
+def run_search(source: Version, query: Query, options: Search) -> Hits:
+    """The hits of a resolved query, at the scale that its codes belong to."""
+    source = source.at(query.tile_mpp)
     scope = scope_of(source, options, query)
-    ranking = rank_windows(source, query, options, scope, find)
+    ranking = rank_windows(source, query, options, scope)
     return Hits(source, query, options, ranking.noting(*query.notes, *scope.notes))
 
 
-def rank_windows(source: Version, query: Query, options: Search, scope: Scope, find: Find) -> Ranking:
+def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -> Ranking:
     """The `options.k` windows nearest to the query, by the route that is asked for or that suits."""
     asked = options.proposals or source.recipe.proposals
     if asked not in ("auto", *ROUTES):
@@ -46,12 +42,16 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope, f
         counts = {"tiles": int(tiles.sum()), "eligible_tiles": request.archive_tiles, "k": options.k}
         route = choose_route(query.matrix, options.distance, effort=options.effort, **counts)
         request = replace(request, route=route)
-    found = find(request, scope.eligible)
+    found = source.search(request, scope.eligible)
     if asked == "auto" and request.route == "index" and len(found.hits) < options.k:
         request = replace(request, route="scan")
-        found = find(request, scope.eligible)
+        found = source.search(request, scope.eligible)
     ranking = Ranking(found, "whole" if request.whole else request.route)
-    return ranking if len(found.hits) or not request.archive_tiles else ranking.noting(_why_empty(request, found))
+    return (
+        ranking
+        if len(found.hits) or not request.archive_tiles
+        else ranking.noting(_why_empty(request, found))
+    )
 
 
 def _why_empty(request: Request, found: Found) -> str:
