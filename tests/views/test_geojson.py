@@ -5,7 +5,7 @@ import shapely
 from tests.support import run_cli
 from tests.views.samples import MARKUP_SLIDE
 from wsidask import Region, read_annotations, views
-from wsidask.views.geojson import file_name
+from wsidask.reports.geojson import file_name
 
 
 def test_features_have_the_form_that_qupath_reads(hits):

@@ -13,10 +13,10 @@ from tests.support import random_matrix, random_slides, run_cli
 from tests.views.samples import FORMULA, MARKUP, MARKUP_SLIDE, SIGNED_URL, Page, alike, assert_inert
 from wsidask import Region, views
 from wsidask.errors import InputError, SlideError
+from wsidask.reports import pictures, report
+from wsidask.reports.pictures import Box, Picture
+from wsidask.reports.settings import in_words
 from wsidask.tables import parse_where
-from wsidask.views import pictures, report
-from wsidask.views.pictures import Box, Picture
-from wsidask.views.settings import in_words
 
 
 def page_of(hits, **options):

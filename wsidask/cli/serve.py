@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from wsidask import views
 from wsidask.cli import options
 from wsidask.progress import log, some
 
@@ -24,6 +23,8 @@ def serve(
     store_option: options.StoreOption = None,
 ) -> None:
     """Browse the slides and draw queries in a web browser. It also offers search as a JSON API."""
+    from wsidask import views
+
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         views.serve(archive, port=port, label_column=label_column)
 
@@ -38,6 +39,7 @@ def masks(
     store_option: options.StoreOption = None,
 ) -> None:
     """Write a contact sheet that shows what was and was not indexed on each slide."""
+    from wsidask import views
     from wsidask.storage import redact
     from wsidask.tables import parse_where
 

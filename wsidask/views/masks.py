@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from wsidask.archive.archive import Archive
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
+from wsidask.reports.pages import html_path, render, write_text
+from wsidask.reports.pictures import PARALLEL_SLIDES, Picture, embedded, read_or_explain, whole
 from wsidask.slides.pixels import Pixels, white
 from wsidask.storage import Location
 from wsidask.tables import Where
-from wsidask.views.pages import html_path, render, write_text
-from wsidask.views.pictures import PARALLEL_SLIDES, Picture, embedded, read_or_explain, whole
 
 PAGE_SLIDES = 200
 MASK_PX = 400

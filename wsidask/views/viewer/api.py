@@ -13,10 +13,10 @@ from starlette.responses import HTMLResponse, Response
 from wsidask.archive.hits import Hits
 from wsidask.errors import NotFoundError
 from wsidask.region import Region
+from wsidask.reports import geojson, pictures
+from wsidask.reports.pictures import Box
+from wsidask.reports.report import report_html, searched_box
 from wsidask.search import distance_map
-from wsidask.views import geojson, pictures
-from wsidask.views.pictures import Box
-from wsidask.views.report import report_html, searched_box
 from wsidask.views.viewer.live import Live, entries_of
 from wsidask.views.viewer.queries import LIMITS, ImageQuery, RegionQuery, Sides, Terms
 

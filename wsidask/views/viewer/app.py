@@ -16,8 +16,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from wsidask.errors import InputError, NotFoundError, SlideError, WsidaskError
+from wsidask.reports.pages import render
 from wsidask.storage import redact
-from wsidask.views.pages import render
 from wsidask.views.viewer import api
 from wsidask.views.viewer.guard import Guard, Session
 from wsidask.views.viewer.live import Live

@@ -16,11 +16,11 @@ from wsidask.archive.searching import SearchOptions
 from wsidask.errors import InputError, SlideError
 from wsidask.recipe import check_mpp
 from wsidask.region import Region
+from wsidask.reports.pictures import read, whole
+from wsidask.reports.report import REPORT_PX
 from wsidask.search import MAX_QUERY_TILES
 from wsidask.slides import image_slide, open_slide
 from wsidask.tables import parse_where
-from wsidask.views.pictures import read, whole
-from wsidask.views.report import REPORT_PX
 from wsidask.views.viewer.live import Live
 
 MAX_K = 200

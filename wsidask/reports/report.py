@@ -5,20 +5,23 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wsidask import labels
-from wsidask.archive.hits import Batch, Hit, Hits, answers
-from wsidask.archive.version import Version
 from wsidask.errors import WsidaskError
 from wsidask.matrix import CodeMatrix
 from wsidask.region import Region, bounding_window, grid_shape
+from wsidask.reports.pages import answers, html_path, render, storage_options, write_text
+from wsidask.reports.pictures import PARALLEL_SLIDES, Box, Picture, embedded, read_or_explain, whole
+from wsidask.reports.settings import settings
 from wsidask.slides import Slide, image_slide, open_slide
 from wsidask.storage import Location, public_url, redact
-from wsidask.views.pages import html_path, render, storage_options, write_text
-from wsidask.views.pictures import PARALLEL_SLIDES, Box, Picture, embedded, read_or_explain, whole
-from wsidask.views.settings import settings
+
+if TYPE_CHECKING:
+    from wsidask.archive.hits import Batch, Hit, Hits
+    from wsidask.archive.version import Version
 
 REPORT_PICTURES, REPORT_PX = 500, 512
 NOTEBOOK_PICTURES, NOTEBOOK_PX = 40, 320

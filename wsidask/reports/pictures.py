@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import imagecodecs
 
-from wsidask.catalogue.entry import Entry
 from wsidask.errors import SlideError, WsidaskError
 from wsidask.slides import Slide
 from wsidask.slides.pixels import Pixels
 from wsidask.storage import redact
+
+if TYPE_CHECKING:
+    from wsidask.catalogue.entry import Entry
 
 PARALLEL_SLIDES = 16
 PARALLEL_READS = 4

@@ -2,12 +2,15 @@
 
 import json
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from wsidask import labels
-from wsidask.archive.hits import Batch, Hit, Hits, answers
+from wsidask.reports.pages import answers, storage_options, write_text
 from wsidask.storage import Location, absolute
+
+if TYPE_CHECKING:
+    from wsidask.archive.hits import Batch, Hit, Hits
 
 type Feature = dict[str, Any]
 
@@ -32,8 +35,6 @@ def by_slide(hits: Hits | Batch, label_column: str | None = None) -> dict[str, d
 
 def write_geojson(hits: Hits | Batch, folder: Location, label_column: str | None = None) -> list[str]:
     """Write a file for each slide that has hits, and return their addresses."""
-    from wsidask.views.pages import storage_options, write_text
-
     files = {
         f"{absolute(folder).rstrip('/')}/{file_name(slide_id)}": collection
         for slide_id, collection in by_slide(hits, label_column).items()

@@ -1,11 +1,14 @@
 """A search's filter and options, in words."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from wsidask.archive.hits import Hits
 from wsidask.storage import redact
 from wsidask.tables.filters import Condition, Not, Range
 from wsidask.tables.values import as_text
+
+if TYPE_CHECKING:
+    from wsidask.archive.hits import Hits
 
 
 def settings(hits: Hits) -> dict[str, str | None]:

@@ -1,0 +1,1 @@
+"""Results as documents: the HTML report, notebook displays and GeoJSON for QuPath."""

@@ -1,0 +1,66 @@
+"""Filling in the HTML templates, and writing what comes out."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from wsidask.errors import InputError
+from wsidask.labels import label_column, label_in, spellings
+from wsidask.progress import counted
+from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
+from wsidask.version import __version__
+
+if TYPE_CHECKING:
+    from wsidask.archive.archive import Archive
+    from wsidask.archive.hits import Batch, Hits
+
+_HERE = Path(__file__).parent
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader([_HERE / "templates", _HERE.parent / "views" / "viewer" / "static"]),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals["version"] = __version__
+_TEMPLATES.filters["thousands"] = "{:,}".format
+_TEMPLATES.filters["counted"] = counted
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+def archive_html(archive: Archive) -> str:
+    """A summary for a notebook. It reads no slide."""
+    status = archive.status()
+    column = label_column(status["columns"])
+    labels = [label for entry in archive.entries.values() if (label := label_in(entry.metadata, column))]
+    tally = Counter(map(spellings(labels).__getitem__, labels))
+    return render("archive.html", status=status, tally=dict(tally.most_common()))
+
+
+def html_path(path: Location) -> str:
+    """A page's address. Its suffix is checked so that a slip cannot overwrite a slide or a table."""
+    if not absolute(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"{public_url(path)} is to be a web page, so its name must end in .html")
+    return absolute(path)
+
+
+def answers(hits: Hits | Batch) -> list[Hits]:
+    """The hits of each query, whether there was one query or several."""
+    return [hits] if hasattr(hits, "query") else hits  # type: ignore[list-item]
+
+
+def storage_options(hits: Hits | Batch) -> StorageOptions | None:
+    """Those of the archive that was searched."""
+    return next((answer.source.slide_options for answer in answers(hits)), None)
+
+
+def write_text(address: str, text: str, options: StorageOptions | None) -> None:
+    fs, path = locate(address, options)
+    if "://" not in address:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    retrying(lambda: fs.pipe_file(path, text.encode(errors="replace")), address)
