@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from msgspec.structs import asdict
 
 from wsidask.archive import upkeep
-from wsidask.archive.hits import Batch, Hits, views
+from wsidask.archive.hits import Batch, Hits
 from wsidask.archive.options import Search, SearchOptions
 from wsidask.archive.queries import Image, QueryLike, resolve
 from wsidask.archive.rows import Row, Rows, beside, renamed
@@ -90,7 +90,9 @@ class Archive:
         return f"Archive({self.url!r}, {len(self._version.snapshot.by_id):,} slides, version {self.version})"
 
     def _repr_html_(self) -> str:
-        return str(views().archive_html(self))
+        from wsidask.reports.pages import archive_html
+
+        return archive_html(self)
 
     def close(self) -> None:
         """Leave the scheduler, if this archive connected to it by address."""

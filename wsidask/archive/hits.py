@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -79,6 +77,11 @@ class Hit(Row):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Row, (self._values,)
+
+    def _repr_html_(self) -> str:
+        from wsidask.reports.report import hit_html
+
+        return hit_html(self)
 
     @property
     def entry(self) -> Entry:
@@ -175,14 +178,20 @@ class Hits(Rows[Hit]):
 
     def save_report(self, path: Location) -> None:
         """Write one self-contained HTML page with the query and the hits' pictures."""
-        views().write_report(self, path)
+        from wsidask.reports.report import write_report
+
+        write_report(self, path)
 
     def to_geojson(self) -> dict[str, Any]:
         """The hits as features that QuPath imports."""
-        return dict(views().to_geojson(self))
+        from wsidask.reports.geojson import to_geojson
+
+        return to_geojson(self)
 
     def _repr_html_(self) -> str:
-        return str(views().hits_html(self))
+        from wsidask.reports.report import hits_html
+
+        return hits_html(self)
 
     def _hits(self, ranking: Ranking, names: Mapping[str, str]) -> Iterable[Hit]:
         fields = ranking.found.hits[["slide", "row", "column", "rows", "columns", "distance"]]
@@ -212,13 +221,6 @@ class Batch(list[Hits]):
         return self.rows().to_pandas()
 
     def _repr_html_(self) -> str:
-        return str(views().hits_html(self))
+        from wsidask.reports.report import hits_html
 
-
-def answers(hits: Hits | Batch) -> list[Hits]:
-    return [hits] if isinstance(hits, Hits) else hits
-
-
-def views() -> ModuleType:
-    """The one call upwards: a notebook asks the objects themselves how they look."""
-    return import_module("wsidask.views")
+        return hits_html(self)

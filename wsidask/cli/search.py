@@ -72,7 +72,7 @@ def search(
     from wsidask.tables import parse_where
 
     if report is not None:
-        from wsidask.views.pages import html_path
+        from wsidask.reports.pages import html_path
 
         report = html_path(report)
     found: Hits | Batch

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from html import escape
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,6 +69,10 @@ def hits_html(hits: Hits | Batch) -> str:
     every = answers(hits)
     sections = _sections(every[:NOTEBOOK_PICTURES], None, NOTEBOOK_PICTURES, NOTEBOOK_PX)
     return render("notebook.html", sections=sections, complete=False, omitted=len(every) - len(sections))
+
+
+def hit_html(hit: Hit) -> str:
+    return f"<pre>{escape(repr(hit))}</pre>"
 
 
 def _sections(batch: Sequence[Hits], label_column: str | None, pictures: int, max_px: int) -> list[Section]:

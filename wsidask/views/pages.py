@@ -1,1 +1,0 @@
-from wsidask.reports.pages import html_path as html_path
