@@ -21,6 +21,10 @@ class Window(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.row, self.row + self.rows), slice(self.column, self.column + self.columns)
 
+    def box(self, cell_px: float) -> tuple[float, float, float, float]:
+        """Left, top, width and height in pixels, on a grid of cells of this side."""
+        return self.column * cell_px, self.row * cell_px, self.columns * cell_px, self.rows * cell_px
+
 
 @dataclass(frozen=True, init=False, eq=False)
 class CodeMatrix:
@@ -64,3 +68,14 @@ class CodeMatrix:
             and np.array_equal(self.tissue, other.tissue)
             and np.array_equal(self.codes[self.tissue], other.codes[other.tissue])
         )
+
+
+def grid_shape(width_px: int, height_px: int, cell_px: float) -> tuple[int, int]:
+    """Rows and columns of whole cells."""
+    return int(height_px / cell_px + 1e-6), int(width_px / cell_px + 1e-6)
+
+
+def bounding_window(cells: NDArray[np.bool_]) -> Window:
+    """The smallest window that holds all the cells that are set."""
+    rows, columns = np.flatnonzero(cells.any(1)).tolist(), np.flatnonzero(cells.any(0)).tolist()
+    return Window(rows[0], columns[0], rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NoTissueError
-from wsidask.matrix import Window
+from wsidask.matrix import bounding_window as bounding_window
+from wsidask.matrix import grid_shape as grid_shape
 from wsidask.storage import Location, redact
 
 if TYPE_CHECKING:
@@ -82,16 +83,6 @@ class Region:
             True if self.polygon is None else _covered(self.polygon, rows, columns, cell_px)
         )
         return inside
-
-
-def grid_shape(width_px: int, height_px: int, cell_px: float) -> tuple[int, int]:
-    """Rows and columns of whole cells."""
-    return int(height_px / cell_px + 1e-6), int(width_px / cell_px + 1e-6)
-
-
-def bounding_window(cells: NDArray[np.bool_]) -> Window:
-    rows, columns = np.flatnonzero(cells.any(1)).tolist(), np.flatnonzero(cells.any(0)).tolist()
-    return Window(rows[0], columns[0], rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1)
 
 
 def _centred(start_px: float, stop_px: float, cell_px: float, count: int) -> slice:
