@@ -80,6 +80,6 @@ def test_a_store_that_lost_its_manifests_is_not_taken_for_empty(tmp_path):
 def test_a_later_format_is_refused(tmp_path):
     wsidask.index_codes([], tmp_path)
     root = tmp_path / "zarr.json"
-    root.write_text(root.read_text().replace('"wsidask_format":1', '"wsidask_format":2'))
-    with pytest.raises(StoreError, match="format 2; upgrade"):
+    root.write_text(root.read_text().replace('"wsidask_format":2', '"wsidask_format":3'))
+    with pytest.raises(StoreError, match="format 3; upgrade"):
         wsidask.open(tmp_path)

@@ -28,6 +28,10 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     url: str
     state: Literal["indexed", "partial", "empty", "failed"]
     reason: str = ""
+    scene: int = 0
+    """Which of its file's separately scanned regions it is."""
+    scenes: int = 0
+    """How many of those the file has; 0 if they have not been counted."""
     tiles: int = 0
     mpp: float | None = None
     width_px: int = 0
@@ -47,6 +51,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     size: int = 0
     stamp: str = ""
     digest: str = ""
+    """A fingerprint of samples of the file."""
+    hashes: dict[str, str] = {}
+    """Hashes that cover the content, under the names of `catalogue.content`."""
+    former_urls: tuple[str, ...] = ()
+    """Where its file was before it moved, oldest first."""
+    slide_url: str = ""
+    """For imported features: the slide file whose pixels they describe."""
+    slide_size: int = 0
+    """That file's size when it was tied to them."""
+    in_microns: bool = False
+    """Whether imported places are microns, for want of the slide's resolution."""
     settled_by: str = ""
     """For a failure that would only recur: the release of wsidask that met it."""
 
@@ -89,12 +104,18 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         """Whether its file holds features that were made elsewhere, in place of pixels."""
         return self.url.lower().endswith(FEATURE_SUFFIXES)
 
+    @property
+    def pixels_url(self) -> str:
+        """The file that holds its pixels. Empty if there is none."""
+        return self.slide_url if self.imported else self.url
+
     def inheriting(self, current: Entry) -> Entry:
         """These codes, under the slide's present name and metadata."""
         return msgspec.structs.replace(
             self,
             slide_id=current.slide_id,
             url=current.url,
+            former_urls=current.former_urls,
             metadata=current.metadata,
             patient=current.patient,
             patient_column=current.patient_column,
@@ -115,3 +136,8 @@ def columns_of(entries: Iterable[Entry]) -> list[str]:
     """The metadata columns of any slide."""
     shapes = dict.fromkeys(tuple(entry.metadata) for entry in entries)
     return list(dict.fromkeys(column for shape in shapes for column in shape))
+
+
+def kept_features(entries: Iterable[Entry]) -> list[Ref]:
+    """The kept features of these slides, at every scale."""
+    return [coding.features for entry in entries for coding in entry.codings if coding.features]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from wsidask.catalogue.entry import kept_features
 from wsidask.store.manifest import FOLDERS, read_manifest
 from wsidask.store.nodes import version_of
 from wsidask.store.snapshot import evict_collected
@@ -65,4 +66,4 @@ def collect(writer: Writer, grace_hours: float = GRACE_HOURS) -> Collected:
 
 
 def _in_use(writer: Writer) -> set[str]:
-    return writer.manifest.paths | {e.features.path for e in writer.entries.values() if e.features}
+    return writer.manifest.paths | {ref.path for ref in kept_features(writer.entries.values())}

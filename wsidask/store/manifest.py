@@ -11,9 +11,10 @@ from wsidask.reference import Ref
 from wsidask.store.nodes import checksum, damaged, decode_group, encode_group
 from wsidask.store.objects import Objects
 
-FORMAT = 1
+FORMAT = 2
 FOLDERS = ("catalogue", "features", "models", "removals", "segments")
-ROOT = encode_group({"wsidask_format": FORMAT})
+ROOTS = [encode_group({"wsidask_format": number}) for number in range(1, FORMAT + 1)]
+ROOT = ROOTS[-1]
 PROVISIONAL_BELOW_SLIDES = 200
 _HINT = "manifests/zarr.json"
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
@@ -43,6 +44,7 @@ class Fit(Ref, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = 1
     version: int = 0
     commit: str = ""
     time: float = 0
@@ -120,6 +122,12 @@ def initialise(objects: Objects) -> None:
     for folder in FOLDERS:
         objects.create(f"{folder}/zarr.json", encode_group({}))
     objects.create(_HINT, encode_group(_Hint(0)))
+
+
+def shut_out_older_releases(objects: Objects) -> None:
+    """Mark the root with this format. Earlier releases, which would drop what it adds, then refuse it."""
+    if objects.read("zarr.json") != ROOT:
+        objects.write("zarr.json", ROOT)
 
 
 def read_manifest(objects: Objects, version: int) -> Manifest:

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.catalogue.cases import case_numbers
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
@@ -84,17 +85,19 @@ class Snapshot:
 
     @cached_property
     def patient_numbers(self) -> dict[str, int]:
-        return {entry.patient_key: number for number, entry in enumerate(self.entries) if entry.patient}
+        """The number of each patient's case, by `Entry.patient_key`."""
+        cases = zip(self.entries, self.patients.tolist(), strict=True)
+        return {entry.patient_key: case for entry, case in cases if entry.patient}
 
     @cached_property
     def patients(self) -> NDArray[np.int32]:
-        """For each slide, a number that it shares with the other slides of its patient."""
-        shared = self.patient_numbers
-        return np.array([shared.get(e.patient_key, n) for n, e in enumerate(self.entries)], np.int32)
+        """For each slide, the number of its case, which its patient's slides and its copies share."""
+        return np.array(case_numbers(self.entries), np.int32)
 
     @cached_property
     def anonymous(self) -> NDArray[np.bool_]:
-        return np.array([not entry.patient for entry in self.entries], bool)
+        """Which slides are of cases with no known patient."""
+        return ~np.isin(self.patients, list(self.patient_numbers.values()))
 
     @cached_property
     def model(self) -> Model:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
+from wsidask.catalogue.entry import kept_features
 from wsidask.reference import Ref
 from wsidask.store import manifest as manifests
 from wsidask.store.bundles import Bundle
@@ -36,17 +37,18 @@ def find_damage(objects: Objects) -> list[str]:
 
     def check_version() -> None:
         manifest = manifests.latest(objects)
-        bundles: list[Ref | None] = [*manifest.segments, manifest.fit]
+        bundles: list[Ref | None] = [*manifest.segments, *manifest.fits]
         pages = Pages(objects)
         for ref in filter(None, [*manifest.catalogue, manifest.removals]):
             check_document(ref.path, ref.checksum)
-        attempt(lambda: bundles.extend(e.features for e in pages.entries(manifest.catalogue).values()))
+        attempt(lambda: bundles.extend(kept_features(pages.entries(manifest.catalogue).values())))
         checks = [partial(check_arrays, ref) for ref in bundles if ref]
         history = [partial(manifests.read_manifest, objects, n) for n in range(1, manifest.version)]
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(attempt, [*checks, *history]))
 
-    check_document("", checksum(manifests.ROOT))
+    if objects.read("zarr.json") not in manifests.ROOTS:
+        check_document("", checksum(manifests.ROOT))
     for folder in manifests.FOLDERS:
         check_document(folder, checksum(encode_group({})))
     attempt(partial(manifests.check_hint, objects))

@@ -11,12 +11,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.entry import Entry, kept_features
 from wsidask.catalogue.removals import Removals, nameless_copies, patient_text
 from wsidask.errors import StoreError
 from wsidask.progress import log, some
 from wsidask.store import manifest as manifests
-from wsidask.store.manifest import Manifest, OutdatedError, SegmentRef, reading_version
+from wsidask.store.manifest import FORMAT, Manifest, OutdatedError, SegmentRef, reading_version
+from wsidask.store.migration import upgraded_entries
 from wsidask.store.nodes import new_path, read_node, version_of, write_node
 from wsidask.store.objects import Objects
 from wsidask.store.pages import Page, Pages
@@ -80,12 +81,20 @@ class Writer:
         for race in range(1000):
             self.refresh()
             change = self._screened(planned := plan(), restore)
+            if change and self.manifest.version and self.manifest.format < FORMAT:
+                self._migrate()
+                continue
             if not change or self._publish(change):
                 if barred := sorted({*change.erase} - {*planned.erase}):
                     log.warning("slides that turn out to be removed patients' were removed: %s", some(barred))
                 return change
             time.sleep(random.uniform(0, min(0.01 * 2**race, 1)))
         raise StoreError(f"{self.objects.url} has too many writers: a commit lost 1,000 races")
+
+    def _migrate(self) -> None:
+        """One commit of its own. Killed at any point, it leaves a store that reads as before."""
+        with suppress(OutdatedError), reading_version(self.objects, self.manifest.version):
+            self._publish(Change(put=upgraded_entries(self.snapshot())))
 
     def _screened(self, change: Change, restore: bool) -> Change:
         removals = change.removals or self.removals
@@ -109,6 +118,8 @@ class Writer:
         old = self.manifest
         self._check(change)
         self.initialise()
+        if old.format < FORMAT:
+            manifests.shut_out_older_releases(self.objects)
         catalogue = self.pages.write(self.entries, old.version) if change.repage else list(old.catalogue)
         if change.erase:
             catalogue = self.pages.erase(catalogue, change.erase, old.version)
@@ -117,6 +128,7 @@ class Writer:
             removals = write_node(self.objects, new_path("removals", old.version), change.removals)
         new = replace(
             old,
+            format=FORMAT,
             version=old.version + 1,
             commit=uuid.uuid4().hex,
             time=time.time(),
@@ -139,12 +151,9 @@ class Writer:
     def _check(self, change: Change) -> None:
         if not set(change.retire) <= set(self.manifest.segments):
             raise OutdatedError("another writer has replaced the same segments; try again")
-        kept = [
-            entry.features
-            for entry in change.put
-            if entry.features != getattr(self.entries.get(entry.slide_id), "features", None)
-        ]
-        for ref in (*change.add, *kept, change.fields.get("fit")):
+        replaced = [self.entries[entry.slide_id] for entry in change.put if entry.slide_id in self.entries]
+        features = set(kept_features(change.put)) - set(kept_features(replaced))
+        for ref in (*change.add, *features, change.fields.get("fit"), *change.fields.get("other_fits", ())):
             if ref and (version_of(ref.path) or 0) < self.manifest.fence:
                 raise OutdatedError("`wsidask compact` has collected this run's uncommitted work; try again")
 

@@ -1,0 +1,46 @@
+"""Cases: the slides of one patient, together with their identical copies."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+from wsidask.catalogue.content import compare
+from wsidask.catalogue.entry import Entry
+
+
+def is_copy(one: Entry, other: Entry) -> bool:
+    """Whether two slides are the same scene of identical files."""
+    return one.scene == other.scene and one.size == other.size and bool(compare(one, other))
+
+
+def copy_groups(entries: Collection[Entry]) -> list[list[Entry]]:
+    """Each set of two or more identical slides. Files that hold no tissue are nobody's copies."""
+    counts = Counter(entry.digest for entry in entries)
+    groups: dict[str, list[list[Entry]]] = defaultdict(list)
+    for entry in entries:
+        if entry.digest and counts[entry.digest] > 1 and entry.coded:
+            nominated = groups[entry.digest]
+            if group := next((group for group in nominated if is_copy(group[0], entry)), None):
+                group.append(entry)
+            else:
+                nominated.append([entry])
+    return [group for nominated in groups.values() for group in nominated if len(group) > 1]
+
+
+def case_numbers(entries: Sequence[Entry]) -> list[int]:
+    """For each slide, the place in `entries` of one slide of its case: the same for the whole case."""
+    first: dict[str, int] = {}
+    cases = [first.setdefault(e.patient_key, n) if e.patient else n for n, e in enumerate(entries)]
+    if not (groups := copy_groups(entries)):
+        return cases
+
+    def root(place: int) -> int:
+        while cases[place] != place:
+            cases[place] = cases[cases[place]]
+            place = cases[place]
+        return place
+
+    places = {entry.slide_id: place for place, entry in enumerate(entries)}
+    for original, *copies in groups:
+        for copy in copies:
+            cases[root(places[copy.slide_id])] = root(places[original.slide_id])
+    return [root(place) for place in range(len(entries))]
