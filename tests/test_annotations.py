@@ -1,13 +1,16 @@
+import gzip
 import json
 import math
+import zipfile
 
 import pytest
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wsidask.annotations import read_annotations
+from wsidask.annotations import files, read_annotations
 from wsidask.errors import InputError
+from wsidask.labels import Labels
 
 
 def square(low, high):
@@ -118,8 +121,8 @@ def test_any_scribble_is_a_valid_shape_within_its_hull_or_no_region(read, points
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "not QuPath GeoJSON"),
-        ("<html/>", "not QuPath GeoJSON"),
+        ("", "not GeoJSON"),
+        ("<html/>", "not the XML of"),
         ('{"features": [', "cut short"),
         ("<Annotations>", "cut short"),
         ("[1]", "malformed"),
@@ -158,3 +161,65 @@ def test_real_imagescope_areas_are_those_that_the_file_states(data):
     assert [a.label for a in found] == ["CaP", "CaP", None, None]
     stated = [29046449.6, 641099844.1, 3853031.2, 8308723.7]
     assert [a.shape.area for a in found] == pytest.approx(stated, rel=2e-3)
+
+
+def test_halo_regions_with_a_hole(read):
+    tumour = region("Polygon", square(0, 10)) + region("Polygon", square(2, 4), negative=1)
+    stroma = region("Rectangle", [[10, 0], [20, 5]]) + region("Ellipse", [[0, 0], [20, 10]])
+    drawn = read(
+        imagescope(Tumor=tumour, Stroma=stroma + region("Ruler", square(0, 9))).replace("Vertex", "V")
+    )
+    assert [(one.label, round(one.shape.area)) for one in drawn] == [
+        ("Tumor", 96),
+        ("Stroma", 50),
+        ("Stroma", 157),
+    ]
+
+
+def test_the_digital_slide_archive_gives_the_same_regions_in_both_of_its_formats(read):
+    elements = [
+        {"type": "polyline", "closed": True, "points": square(0, 10), "holes": [square(2, 4)]},
+        {"type": "ellipse", "center": [0, 0, 0], "width": 20, "height": 10, "rotation": math.pi / 2},
+        {"type": "rectangle", "center": [5, 5, 0], "width": 10, "height": 10, "label": {"value": "fat"}},
+        {"type": "polyline", "closed": False, "points": square(0, 10)},
+    ]
+    features = [
+        feature("Polygon", [square(0, 10), square(2, 4)], annotation={"name": "lesion"}),
+        feature("Polygon", [[[5, -10], [5, 10], [-5, 10], [-5, -10]]], type="ellipse", group="stroma"),
+        feature("Polygon", [square(0, 10)], label={"value": "fat"}),
+    ]
+    elements[1]["group"] = "stroma"
+    for document in [{"annotation": {"name": "lesion", "elements": elements}}], {"features": features}:
+        drawn = read(document)
+        assert [(one.label, round(one.shape.area)) for one in drawn] == [
+            ("lesion", 96),
+            ("stroma", 157),
+            ("fat", 100),
+        ]
+        assert drawn[1].shape.bounds == pytest.approx((-5, -10, 5, 10))
+        assert not any(one.cropped for one in drawn)
+
+
+def test_a_folder_reads_packed_files_and_names_what_it_does_not_read(tmp_path, caplog, monkeypatch):
+    document = json.dumps(feature("Polygon", [square(0, 10)], classification={"name": "Tumor"}))
+    (tmp_path / "a.geojson.gz").write_bytes(gzip.compress(document.encode()))
+    with zipfile.ZipFile(tmp_path / "B.svs.ZIP", "w") as package:
+        package.writestr("b.geojson", document)
+        package.writestr("__MACOSX/._b.geojson", "litter")
+    (tmp_path / "c.annotations").write_text(imagescope(Tumor=region("Polygon", square(0, 10))))
+    for name in "d.qpdata", "d.svs", "z.xml":
+        (tmp_path / name).touch()
+    regions = Labels.gather({f"{name}.svs": {} for name in "abcd"}, annotations=tmp_path).regions
+    assert {name: [(one.label, one.shape.area) for one in drawn] for name, drawn in regions.items()} == {
+        f"{name}.svs": [("Tumor", 100)] for name in "abc"
+    }
+    assert [message.rpartition(": ")[2] for message in caplog.messages] == ["d.qpdata", "z.xml"]
+
+    monkeypatch.setattr(files, "MAX_FILE_MB", 1)
+    for content, cause in (
+        (gzip.compress(b" " * 2_000_000), "unpacks to more"),
+        (b"\x1f\x8b\x08", "cut short"),
+    ):
+        (tmp_path / "bad.gz").write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            read_annotations(tmp_path / "bad.gz")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError
+from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
 from wsidask.tables.values import MISSING, Value, fold
 
@@ -126,24 +127,33 @@ def spellings(labels: Iterable[str], fixed: Iterable[str] = ()) -> dict[str, str
 def _read_folder(
     folder: Location, slide_ids: Iterable[str], options: StorageOptions | None
 ) -> dict[str, Sequence[Annotation]]:
-    from wsidask.annotations import read_annotations
+    from wsidask.annotations import annotated_name, read_annotations
 
     named = defaultdict(set)
     for slide_id in slide_ids:
         path = PurePosixPath(slide_id.casefold())
-        for name in (path, path.with_suffix(""), path.name, path.stem):
-            named[str(name)].add(slide_id)
+        for spelling in (path, path.with_suffix(""), path.name, path.stem, path.stem.removesuffix(".ome")):
+            named[str(spelling)].add(slide_id)
     fs, root = locate(folder, options)
     regions: dict[str, Sequence[Annotation]] = {}
+    unread, ownerless = [], []
     for found in retrying(lambda: fs.find(root), folder):
-        path = PurePosixPath(found.removeprefix(root).lstrip("/").casefold())
-        if path.suffix not in (".geojson", ".json", ".xml"):
-            continue
-        owners = named.get(str(path.with_suffix(""))) or named.get(path.stem, set())
-        if len(owners) > 1:
-            raise InputError(f"the annotations {path} could belong to any of {', '.join(sorted(owners))}")
-        for owner in owners:
-            regions[owner] = [*regions.get(owner, ()), *read_annotations(fs.unstrip_protocol(found), options)]
+        relative = found.removeprefix(root).lstrip("/")
+        path = PurePosixPath((name := annotated_name(relative) or relative).casefold())
+        owners = named.get(str(path)) or named.get(path.name, set())
+        if name == relative:
+            unread += [relative] if not owners and path.stem in named else []
+        elif len(owners) > 1:
+            raise InputError(f"the annotations {relative} could belong to any of {', '.join(sorted(owners))}")
+        elif owners:
+            (owner,), drawn = owners, read_annotations(fs.unstrip_protocol(found), options)
+            regions[owner] = [*regions.get(owner, ()), *drawn]
+        elif not path.name.startswith("."):
+            ownerless.append(relative)
+    if unread:
+        log.warning("files that are named like a slide, but are in no annotation format: %s", some(unread))
+    if ownerless:
+        log.warning("annotation files that are named like no slide: %s", some(ownerless))
     if not regions:
         raise InputError(f"{public_url(folder)} holds no annotation file that is named like a slide")
     return regions
