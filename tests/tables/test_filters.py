@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wsidask.errors import InputError
-from wsidask.tables import Columns, Not, Range, parse_where
+from wsidask.tables import Columns, Not, Range, in_words, parse_where
 
 ROWS = [
     {"organ": "Breast", "age": 39, "grade": "3", "taken": "31/01/2024", "note": "ER=2 + PR", "block": "007"},
@@ -31,6 +31,13 @@ def chosen(where, rows=ROWS):
         (["organ!=breast", "organ!=skin"], [2]),
         (["age>=40", "age<60"], [1]),
         (["age<40", "age>=60"], [0, 2]),
+        (["age>=40", "age<70", "age<50"], [1]),
+        (["age>40", "age>=39"], [2]),
+        (["age>40", "age<40"], [0, 2]),
+        (["age>=40", "age<=40"], [1]),
+        (["age=39..40", "age>=40"], [1]),
+        (["age=..39", "age=60.."], [0, 2]),
+        (["age==40..60"], []),
         (["age=40..60"], [1, 2]),
         (["age=..39,5"], [0]),
         (["age>=39", "age!=40"], [0, 2]),
@@ -118,3 +125,28 @@ def test_a_term_means_its_comparison(cells, sign, bound):
     compare = getattr(operator, OPERATORS[sign])
     expected = [row for row, cell in enumerate(cells) if cell is not None and compare(float(cell), bound)]
     assert chosen(parse_where([f"x{sign}{bound}"]), [{"x": cell} for cell in cells]) == expected
+
+
+@given(st.lists(st.tuples(st.sampled_from(["<", "<=", ">", ">="]), quarters), min_size=1, max_size=5))
+def test_all_bounds_hold_unless_a_lone_pair_faces_away(bounds):
+    values, terms = np.arange(-3, 3, 1 / 8), [f"x{sign}{bound}" for sign, bound in bounds]
+    met = np.array([getattr(operator, OPERATORS[sign])(values, bound) for sign, bound in bounds])
+    if met.all(0).any() or len(bounds) == 2:
+        expected = met.all(0) if met.all(0).any() else met.any(0)
+        assert chosen(parse_where(terms), [{"x": x} for x in values]) == np.flatnonzero(expected).tolist()
+    else:
+        with pytest.raises(InputError, match="within all of its bounds"):
+            parse_where(terms)
+
+
+def test_values_are_counted_and_grouped_as_a_filter_sees_them():
+    columns = Columns([*ROWS, {"organ": "NA"}])
+    assert columns.counts("Organ") == {"Breast": 2, "lung": 1, "skin": 1, "NA": 1}
+    assert columns.groups("organ").tolist() == [0, 0, 1, 2, -1]
+
+
+def test_a_filter_in_words():
+    where = parse_where(["organ=breast", "organ=lung", "age>=40", "age<60", "age!=50", "grade="])
+    assert in_words(where) == (
+        "organ is breast or lung; age is at least 40 and under 60, and not 50; grade is empty"
+    )

@@ -170,3 +170,27 @@ def test_patients_are_the_same_however_a_gap_was_saved(match):
         assert match(f"slide,patient\na.svs,1.10\nb.svs,{mark}\n", ["a.svs", "b.svs"]).patients == {
             "a.svs": "1.10"
         }
+
+
+def test_a_case_with_a_row_for_each_treatment_keeps_what_its_rows_share(match, caplog):
+    text = (
+        "case_submitter_id,dx,stage,therapy\n"
+        "TCGA-AA-0001,ductal,'--,drug\nTCGA-AA-0001,ductal,'--,radiation\n"
+        "TCGA-AA-0002,ductal,II,drug\nTCGA-AA-0002,lobular,II,radiation\n"
+    )
+    matches = match(text, ["TCGA-AA-0001-01Z.svs", "TCGA-AA-0002-01Z.svs"])
+    assert list(matches.values.values()) == [{"dx": "ductal", "stage": None}, {"dx": None, "stage": "II"}]
+    assert "rows differ in them: dx, therapy" in caplog.text
+
+
+def test_a_case_may_not_have_two_patients(match):
+    with pytest.raises(InputError, match="disagree: 'patient'"):
+        match("case_id,patient\nC1,P1\nC1,P2\n", ["C1-he.svs"], key_column="case_id")
+
+
+def test_camelyon17_names_give_the_patient_even_under_its_own_table(match):
+    slides = ["patient_017_node_0.tif", "patient_017_node_4.tif"]
+    assert [barcode_patient(name) for name in [*slides, "patient_017.tif"]] == [*["patient_017"] * 2, None]
+    matches = match(f"patient,stage\npatient_017.zip,pN1\n{slides[0]},itc\n{slides[1]},macro\n", slides)
+    assert matches.patients == dict.fromkeys(slides, "patient_017")
+    assert [row["stage"] for row in matches.values.values()] == ["itc", "macro"]

@@ -22,6 +22,7 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "windows": SEMICOLONS.encode("utf-8-sig"),
     "unicode text": SEMICOLONS.replace(";", "\t").encode("utf-16"),
+    "excel on windows": SEMICOLONS.encode("cp1252"),
     "pipes": SEMICOLONS.replace(";", "|").encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "declared separator": f"sep=;\r\n{SEMICOLONS}".encode(),
@@ -112,8 +113,7 @@ def test_parquet_on_s3(s3):
         (b"slide,dx\na,ductal, in situ\nb,benign\n", "row 2 has 3 cells"),
         (b'slide,dx\na,"ductal\nb,benign\n', "row 2 opens a quote"),
         (b"II*\0" + bytes(range(256)), "CSV UTF-8"),
-        ("slide,dx\na,протоковая карцинома\n".encode("cp1251"), "line 2 is not UTF-8"),
-        (CLEAN.encode("cp1252"), "line 2 is not UTF-8"),
+        ("slide,dx\na,浸潤性乳管がん\n".encode("cp932"), "CSV UTF-8"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"\xd0\xcf\x11\xe0 cut short", "damaged"),
         (b"PAR1 cut short", "damaged"),
@@ -122,6 +122,15 @@ def test_parquet_on_s3(s3):
 def test_a_bad_file_gets_its_cause(tmp_path, content, cause):
     with pytest.raises(InputError, match=f"table.csv: .*{cause}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("rows", [0, 30_000])
+@pytest.mark.parametrize("word", ["côté \N{EN DASH} élevé", "4 µm", "Größe", "Muñoz", "São João", "37°C"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_one_western_word_survives_and_an_assumed_encoding_is_named(tmp_path, caplog, rows, word, encoding):
+    text = "slide,dx\r\n" + "s,benign\r\n" * rows + f"a,{word}\r\n"
+    assert read(tmp_path, text.encode(encoding))["dx"][-1] == word
+    assert ("Windows-1252 was assumed" in caplog.text) == (encoding == "cp1252")
 
 
 def test_a_missing_file(tmp_path):

@@ -2,11 +2,11 @@
 
 import csv
 import io
-import json
 import re
 import zipfile
 import zlib
 from collections import Counter
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ type Rows = list[list[str]]
 MAX_CELLS = 30_000_000
 MAX_UNPACKED_MB = 1000
 _SEPARATORS = "\t;,|"
+"""A table of one column gets the first, which no cell holds."""
 
 
 def check_cells(count: int) -> None:
@@ -31,21 +32,12 @@ def check_cells(count: int) -> None:
         )
 
 
-def text_rows(content: bytes) -> tuple[Rows, str]:
+def text_rows(text: str) -> tuple[Rows, str]:
     """The rows of delimited text, and its separator."""
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f'line {line} is not UTF-8 or UTF-16 text; save the table as "CSV UTF-8"') from None
-    if "\0" in text:
-        raise InputError("it holds NUL bytes, so it is damaged or not a table; save it as CSV UTF-8")
     if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):
         separator, text = declared[1], text[declared.end() :]
     else:
-        separator = max(_SEPARATORS, key=lambda candidate: _regularity(text[:100_000], candidate))
-        if not any(_regularity(text[:100_000], separator)):
-            separator = "\t"
+        separator = max(_SEPARATORS, key=partial(_regularity, text[:100_000]))
     check_cells(text.count(separator) + max(text.count("\n"), text.count("\r")))
     # An empty last line is swallowed by a quote that is never closed, which shows that fault.
     lines = io.StringIO(text.replace("\r\r\n", "\n") + "\n\n", newline=None)
@@ -70,9 +62,12 @@ def _is_ditto(cell: str, separator: str) -> bool:
     return "\n" in cell and cell.startswith(("\n", separator)) and cell.endswith(separator)
 
 
-def _regularity(text: str, separator: str) -> tuple[float, int]:
-    """The share of the first rows a separator cuts into the same number of cells, and that number."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+def _regularity(sample: str, separator: str) -> tuple[float, int]:
+    """The share of the first rows that a separator cuts into the same number of cells, and that number.
+
+    `csv.Sniffer` is no substitute: it gives up on a title above the header.
+    """
+    reader = csv.reader(io.StringIO(sample, newline=None), delimiter=separator, skipinitialspace=True)
     widths = [len(row) for row in islice(reader, 200) if row]
     split = Counter(width for width in widths if width > 1)
     if 2 * split.total() < max(len(widths), 1):

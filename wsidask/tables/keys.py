@@ -13,6 +13,8 @@ from wsidask.tables.values import fold, words
 FEATURE_SUFFIXES = (".h5", ".hdf5")
 """An imported file stands for the slide that has its stem."""
 _BARCODE = re.compile(r"(?<![a-z0-9])TCGA-[a-z0-9]{2}-[a-z0-9]{4}(?![a-z0-9])", re.IGNORECASE)
+_CAMELYON_PATIENT = r"(?<![a-z0-9])patient_\d{3}(?=_node_\d(?!\d))"
+_PATIENT_IN_NAME = re.compile(f"{_BARCODE.pattern}|{_CAMELYON_PATIENT}", re.IGNORECASE)
 _SLIDE_COLUMN = re.compile(r"(slide|wsi|image|file|svs)+(id|name|path|url|uri|barcode)?|path|url|uri")
 # Best first: a patient may have several cases, and the GDC's own case_id is a UUID, not the barcode.
 _PATIENT_COLUMNS = [
@@ -28,9 +30,9 @@ _EXACT = 1000
 
 
 def barcode_patient(name: str) -> str | None:
-    """The patient, such as TCGA-86-8055, of the last TCGA barcode in a slide's name."""
-    barcodes = _BARCODE.findall(name)
-    return barcodes[-1].upper() if barcodes else None
+    """The last patient that a slide's name holds: TCGA-86-8055, or patient_017 in CAMELYON17's names."""
+    found: str = next(reversed(_PATIENT_IN_NAME.findall(name)), "")
+    return (found.upper() if _BARCODE.match(found) else found.lower()) or None
 
 
 def feature_names(file_name: str) -> list[str]:
@@ -67,6 +69,8 @@ class Links:
 
     cells: dict[str, list[str]] = field(default_factory=dict)
     ambiguous: dict[str, list[str]] = field(default_factory=dict)
+    by_case: bool = False
+    """Whether the cells name patients or cases, which may rightly have several rows."""
 
     def matched(self) -> set[str]:
         return {cell for cells in self.cells.values() for cell in cells} | self.ambiguous.keys()
@@ -147,7 +151,7 @@ class SlideNames:
         spellings = defaultdict(list)
         for cell in cells:
             spellings[fold(cell)].append(cell)
-        links = Links()
+        links = Links(by_case=True)
         for slide_id, (starts, folders) in self._groups.items():
             longest = next((start for start in starts if start in spellings), "")
             if found := [

@@ -5,10 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, product
 from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError
+from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions, redact
 from wsidask.tables.keys import (
     Links,
@@ -25,6 +26,10 @@ from wsidask.tables.values import MISSING, Value, as_number, as_numbers, find_co
 if TYPE_CHECKING:
     import pandas as pd
 
+type RowNumbers = tuple[int, ...]
+type Cells = Mapping[str, Sequence[Value]]
+
+_GDC_EMPTY = "'--"
 MPP_RANGE = (0.01, 100.0)
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "barcode", "accession", "code", "md5"})
 _FLOATED = re.compile(r"\d+\.0")
@@ -82,13 +87,18 @@ def match_metadata(
             kept[name] = [cell or None for cell in column]
         else:
             kept[name] = _typed(column, cells[key], loaded.decimal_comma)
-    patients = _one_spelling(cells[patient]) if patient else []
-    rows = _rows(links, cells[key], {**kept, patient: patients} if patient else kept)
+    patients = _patients(cells[patient], names_files=patient == key) if patient else []
+    rows = _rows(links, cells[key])
+    identifying = {name: kept[name] for name in kept if name == "mpp"}
+    identifying |= {patient: patients} if patient else {}
+    for slide_id, own in rows.items():
+        one_case = links.by_case and len(set(map(fold, links.cells[slide_id]))) == 1
+        _refuse_disagreement(slide_id, own, cells[key], identifying if one_case else kept | identifying)
 
-    records = list(zip(*kept.values(), strict=True)) or [()] * len(cells[key])
+    records = _agreed(set(rows.values()), kept)
     return Matches(
-        values={s: dict(zip(kept, records[rows[s]], strict=True)) for s in slides if s in rows},
-        patients={s: patients[row] for s, row in rows.items() if patients and patients[row]},
+        values={s: dict(records[rows[s]]) for s in slides if s in rows},
+        patients={s: patients[own[0]] for s, own in rows.items() if patients and patients[own[0]]},
         unmatched_rows=[cell or f"(no {key})" for cell in cells[key] if cell not in matched],
         unmatched_slides=[slide_id for slide_id in slides if slide_id not in rows],
         patient_column=patient or "",
@@ -107,7 +117,7 @@ def _cleaned(column: list[str], *, is_key: bool) -> list[str]:
     """Without credentials, and without the .0 that pandas gives whole numbers in a column with a gap."""
     if is_key and all(_FLOATED.fullmatch(cell) or cell.lower() in MISSING for cell in column):
         return [cell.removesuffix(".0") for cell in column]
-    return [redact(cell) if "://" in cell else cell for cell in column]
+    return [redact(cell) if "://" in cell else "" if cell == _GDC_EMPTY else cell for cell in column]
 
 
 def _choose_key(
@@ -151,7 +161,7 @@ def _choose_key(
             f"and {slide_ids[1]!r}; write the slide's path, with its folder"
         )
     for rival in rivals:
-        if _rows(candidates[rival], cells[rival], {}) != _rows(candidates[best], cells[best], {}):
+        if _rows(candidates[rival], cells[rival]) != _rows(candidates[best], cells[best]):
             raise InputError(
                 f"the table's columns {best!r} and {rival!r} both name slides, but differently; "
                 "choose one with --key-column"
@@ -175,26 +185,43 @@ def _no_match(cells: Mapping[str, list[str]], slides: Mapping[str, str], key: st
     )
 
 
-def _rows(links: Links, keys: list[str], columns: Mapping[str, Sequence[Value]]) -> dict[str, int]:
-    """The row of each slide. A slide may have several rows only if they agree in the given columns."""
+def _rows(links: Links, keys: list[str]) -> dict[str, RowNumbers]:
+    """The rows of each slide."""
     rows_of = defaultdict(list)
     for row, cell in enumerate(keys):
         rows_of[cell].append(row)
-    checked = set()
-    for slide_id, cells in links.cells.items():
-        first = rows_of[cells[0]][0]
-        if (len(cells) == 1 and len(rows_of[cells[0]]) == 1) or tuple(cells) in checked:
-            continue
-        checked.add(tuple(cells))
-        for row in (row for cell in cells for row in rows_of[cell]):
-            for name, column in columns.items():
-                if column[row] != column[first]:
-                    raise InputError(
-                        f"the table has rows for {slide_id!r} that disagree: {name!r} is {column[first]!r} "
-                        f"for {keys[first]!r} and {column[row]!r} for {keys[row]!r}; "
-                        "keep one row, or leave that column out with --columns"
-                    )
-    return {slide_id: rows_of[cells[0]][0] for slide_id, cells in links.cells.items()}
+    return {
+        slide_id: tuple(row for cell in cells for row in rows_of[cell])
+        for slide_id, cells in links.cells.items()
+    }
+
+
+def _refuse_disagreement(slide_id: str, rows: RowNumbers, keys: list[str], columns: Cells) -> None:
+    first, *others = rows
+    for row, (name, column) in product(others, columns.items() if others else ()):
+        if column[row] != column[first]:
+            raise InputError(
+                f"the table has rows for {slide_id!r} that disagree: {name!r} is {column[first]!r} "
+                f"for {keys[first]!r} and {column[row]!r} for {keys[row]!r}; "
+                "keep one row, or leave that column out with --columns"
+            )
+
+
+def _agreed(cases: Collection[RowNumbers], columns: Cells) -> dict[RowNumbers, dict[str, Value]]:
+    """The values that each case's rows share. The GDC, for one, gives a case a row for each treatment."""
+    records = {rows: {name: column[rows[0]] for name, column in columns.items()} for rows in cases}
+    several, differing = [rows for rows in cases if len(rows) > 1], []
+    for name, column in columns.items():
+        if split := [rows for rows in several if len({column[row] for row in rows}) > 1]:
+            differing.append(name)
+            for rows in split:
+                records[rows][name] = None
+            if all(record[name] is None for record in records.values()):
+                for record in records.values():
+                    del record[name]
+    if differing:
+        log.warning("columns that were left out where a case's rows differ in them: %s", some(differing, 20))
+    return records
 
 
 def _typed(column: list[str], keys: list[str], decimal_comma: bool) -> Sequence[Value]:
@@ -222,7 +249,9 @@ def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[
     return [mpps.get(cell) for cell in column]
 
 
-def _one_spelling(patients: list[str]) -> list[str]:
+def _patients(patients: list[str], *, names_files: bool) -> list[str]:
     """Ids that differ only in letter case are one patient, and a mark such as NA is none."""
+    if names_files:  # CAMELYON17's own table lists its slides' files under `patient`.
+        patients = [(barcode_patient(cell) if "." in cell else None) or cell for cell in patients]
     first = dict.fromkeys([*MISSING, "unknown", "none"], "")
     return [first.setdefault(fold(patient), patient) for patient in patients]

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from wsidask.errors import InputError
+from wsidask.progress import log
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.tables.files import read_bytes
 from wsidask.tables.formats import Rows, check_cells, parquet_columns, text_rows, workbook_rows
@@ -41,17 +42,34 @@ def read_table(location: Location, options: StorageOptions | None = None) -> pd.
 def load_table(location: Location, options: StorageOptions | None) -> Table:
     content = read_bytes(location, options, MAX_FILE_MB)
     try:
+        if not content:
+            raise InputError("it is empty")
         if content.startswith(b"PAR1"):
             return Table(_named(*parquet_columns(content)), decimal_comma=False)
         if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             return Table(_below_header(workbook_rows(content)))
-        rows, separator = text_rows(content)
+        rows, separator = text_rows(_decoded(content, location))
         if _lacks_first_name(rows) and (content.startswith(b'"') or (separator != "," and len(rows[0]) > 1)):
             rows[0].insert(0, "")
         _check_widths(rows, separator)
         return Table(_below_header(rows), decimal_comma=separator != ",")
     except InputError as error:
         raise InputError(f"cannot read the table {public_url(location)}: {error}") from None
+
+
+def _decoded(content: bytes, location: Location) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if "\0" in text or decoded.contains_replacement_characters or not re.match("utf|windows-1252", encoding):
+        raise InputError('it is not text in UTF-8, UTF-16 or Windows-1252; save it as "CSV UTF-8"')
+    if encoding == "windows-1252":
+        log.warning(
+            '%s is not UTF-8, so Windows-1252 was assumed; if its letters look wrong, save it as "CSV UTF-8"',
+            public_url(location),
+        )
+    return text
 
 
 def from_frame(frame: pd.DataFrame) -> Table:
