@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,26 @@ MAX_QUERY_TILES = 65_536
 HIT = np.dtype(
     [("priority", np.float64), ("slide", np.int64), ("distance", np.float64)]
     + [(name, np.int64) for name in ("row", "column", "rows", "columns")]
+    + [("angle", np.float64)]
 )
+
+type Eligible = NDArray[np.bool_]
+"""For each slide number, whether the slide may answer."""
+
+
+class Cap(NamedTuple):
+    """At most `most` hits from each group. `groups` has each slide's; a negative one has no cap."""
+
+    groups: NDArray[np.int32]
+    most: int
+
+
+class Place(NamedTuple):
+    """A slide's number, and a window's top left cell."""
+
+    slide: int
+    row: int
+    column: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +55,9 @@ class Request:
     effort: float = 1.0
     sample: float = 1.0
     whole: bool = False
+    caps: tuple[Cap, ...] = ()
+    turn: bool = False
+    own: Place | None = None
     archive_tiles: int
 
     def __post_init__(self) -> None:
@@ -68,3 +90,4 @@ class Found:
 
     hits: NDArray[Any]
     proposals: int
+    exact: bool = False

@@ -26,7 +26,7 @@ def merge(founds: Iterable[Found], request: Request, patients: Patients) -> Foun
 
 def hits_of(windows: NDArray[np.float64], floor: float = 0.0, penalty: float = 0.0) -> list[Hit]:
     """Hits from rows of the fields of HIT."""
-    return [(max(priority + penalty, floor), *rest) for priority, *rest in windows.tolist()]
+    return [(max(priority + penalty, floor), *rest, 0.0) for priority, *rest in windows.tolist()]
 
 
 class Top:
@@ -75,4 +75,7 @@ class Top:
         return kept
 
     def found(self) -> Found:
-        return Found(np.array(sorted(self._hits, key=lambda hit: (hit[2], hit[1:])), HIT), self._proposals)
+        exact = self._request.route == "scan"
+        return Found(
+            np.array(sorted(self._hits, key=lambda hit: (hit[2], hit[1:])), HIT), self._proposals, exact
+        )
