@@ -87,7 +87,7 @@ def outline(query: CodeMatrix, hit: np.void) -> NDArray[np.float64]:
 def _band(
     length: float, width: float, direction: float, area: int
 ) -> tuple[tuple[int, int], NDArray[np.int64]]:
-    """A turned rectangle of at most `area` cells, as one run of cells in each row or column that it crosses."""
+    """A turned rectangle of at most `area` cells, as one run in each row or column that it crosses."""
     down, across = math.sin(math.radians(direction)), math.cos(math.radians(direction))
     steep = abs(down) > abs(across) - 1e-9
     along, slope = (abs(down), across / down) if steep else (abs(across), down / across)
