@@ -18,6 +18,7 @@ from tests.slides.writers import (
     overwrite_tiles,
     read_tiles,
     reduced,
+    tiles_of,
     tissue,
     whole,
     write_dicom,
@@ -255,7 +256,9 @@ def test_leica_scans_lie_where_openslide_puts_them(tmp_path):
     with open_slide(tmp_path / "x.scn") as slide:
         assert (slide.format, slide.mpp, slide.origin_px) == ("leica", 0.5, (100, 200))
         assert_marker_stays(slide, 1912 - 80, 1512 - 80)
-    assert np.flatnonzero(read_tiles(tmp_path / "x.scn", mask="none")[0]).tolist() == [0, 11]
+    for scene, cell in enumerate([0, 11]):
+        with open_slide(tmp_path / "x.scn", scene=scene) as slide:
+            assert (slide.scenes, list(tiles_of(slide, mask="none")[1])) == (2, [cell])
     with pytest.importorskip("openslide").OpenSlide(tmp_path / "x.scn") as other:
         assert other.dimensions == (2048, 1536)
         assert [other.properties[f"openslide.bounds-{axis}"] for axis in "xy"] == ["100", "200"]

@@ -4,12 +4,14 @@ from wsidask.slides.discovery import SLIDE_SUFFIXES, discover, stat
 from wsidask.slides.files import SlideFile
 from wsidask.slides.formats import image_slide, open_slide
 from wsidask.slides.ranges import digest
+from wsidask.slides.rgb import Pixels, white
 from wsidask.slides.slide import Slide
 from wsidask.slides.tiling import Estimate, Tiling
 
 __all__ = [
     "SLIDE_SUFFIXES",
     "Estimate",
+    "Pixels",
     "Slide",
     "SlideFile",
     "Tiling",
@@ -18,4 +20,5 @@ __all__ = [
     "image_slide",
     "open_slide",
     "stat",
+    "white",
 ]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.errors import SlideError
+from wsidask.errors import SlideError, StorageError
 from wsidask.slides.codecs import MAX_DECODED_PIXELS
 from wsidask.slides.level import Box, Level, Patch
-from wsidask.slides.pixels import Pixels, shrunk, white
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
+from wsidask.slides.rgb import Pixels, shrunk, white
 
 type Decoder = Callable[[list[memoryview], int, int], Pixels]
 """From a chunk's parts, its row-major index and a shrink to its pixels. Any exception means damage."""
@@ -38,6 +38,16 @@ class Layout:
         ends = (self.offsets + self.counts)[self.counts != 0]
         if len(ends) and (ends.max() > source.size or self.counts.min() < 0 or self.offsets.min() < 0):
             raise SlideError(TRUNCATED)
+
+    def parts(self, source: Source, index: int) -> list[memoryview]:
+        """The stored bytes of one chunk, by its row-major index."""
+        place = divmod(index, self.offsets.shape[1])
+        spans = zip(self.offsets[place].tolist(), self.counts[place].tolist(), strict=True)
+        return [memoryview(source.read(offset, offset + count)) for offset, count in spans]
+
+    def largest(self, source: Source) -> memoryview:
+        """The first part of the chunk that compresses worst, and so holds tissue."""
+        return self.parts(source, int(self.counts[..., 0].argmax()))[0]
 
 
 class ChunkedLevel(Level):
@@ -147,7 +157,7 @@ class ChunkedLevel(Level):
         try:
             with quietly():
                 pixels = self._decode(parts, index, shrink)
-        except MemoryError:
+        except MemoryError, StorageError:
             raise
         except Exception:
             return None

@@ -4,13 +4,16 @@ import io
 import math
 import re
 import struct
+from collections.abc import Buffer, Callable
+from functools import cache
 from typing import BinaryIO
 
+import cv2
 import imagecodecs
 import numpy as np
 import simplejpeg  # type: ignore[import-untyped]
 
-from wsidask.slides.pixels import Pixels, from_ycbcr, shrunk, to_rgb
+from wsidask.slides.rgb import Pixels, from_ycbcr, shrunk, to_rgb
 
 MAX_DECODED_PIXELS = 200_000_000
 """The most that one compressed stream may hold, since it is decoded in one piece."""
@@ -18,16 +21,37 @@ MAX_DECODED_PIXELS = 200_000_000
 NOT_RGB = "not a brightfield RGB image: it has {}; fluorescence and greyscale images are not supported"
 
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_JFIF, _NOT_JFIF = b"JFIF\0", b"\0\0\0\0\0"
 _HARMLESS = re.compile(r"Invalid SOS param|JFIF revision|: \d extraneous|extraneous .* 0x(?!d[0-79])")
 
 
-def jpeg_prefix(tables: bytes | None, is_rgb: bool) -> bytes:
-    """What to put in place of a tile's first marker to make a whole JPEG stream of it.
+def jpeg_decoder(
+    tables: bytes | None, says_rgb: bool, max_pixels: int, example: Callable[[], Buffer]
+) -> Callable[[Buffer, int], Pixels]:
+    """From a tile's bytes and a shrink to its pixels, where the container gives the tables and the colours.
 
-    libjpeg takes three components for YCbCr unless an Adobe marker says otherwise. A JFIF marker in the
-    tile outranks that one, which is right for the files that tag YCbCr streams as RGB.
+    libjpeg takes three components for YCbCr unless an Adobe marker says otherwise, and a JFIF marker outranks
+    that one. Where JFIF contradicts the container, either may be wrong, so the `example` tile decides.
     """
-    return b"\xff\xd8" + (_ADOBE_RGB if is_rgb else b"") + (tables or b"")[2:-2]
+    prefix = b"\xff\xd8" + (_ADOBE_RGB if says_rgb else b"") + (tables or b"")[2:-2]
+
+    @cache
+    def is_rgb() -> bool:
+        stream = (prefix + memoryview(example())[2:]).replace(_JFIF, _NOT_JFIF, 1)
+        try:
+            means, spreads = cv2.meanStdDev(decode_jpeg(stream, 1, max_pixels))
+        except ValueError, struct.error:
+            return False
+        # Chroma stays near 128 and varies far less than brightness.
+        return bool(abs(means[1:] - 128.0).max() > 64 or spreads[1:].max() > 0.55 * spreads[0, 0] + 1)
+
+    def decode(tile: Buffer, shrink: int) -> Pixels:
+        stream = prefix + memoryview(tile)[2:]
+        if says_rgb and _JFIF in stream[: len(prefix) + 64] and is_rgb():
+            stream = stream.replace(_JFIF, _NOT_JFIF, 1)
+        return decode_jpeg(stream, shrink, max_pixels)
+
+    return decode
 
 
 def jpeg_shape(file: BinaryIO | io.RawIOBase) -> tuple[int, int, int]:

@@ -10,9 +10,10 @@ from wsidask.slides.discovery import OPENSLIDE_SUFFIXES, stat
 from wsidask.slides.files import SlideFile
 from wsidask.slides.level import MemoryLevel
 from wsidask.slides.picture import open_bitmap, open_jpeg, open_png
-from wsidask.slides.pixels import to_rgb
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
+from wsidask.slides.rgb import to_rgb
+from wsidask.slides.scenes import pick
 from wsidask.slides.slide import Slide
 from wsidask.slides.stitched import open_stitched
 from wsidask.slides.tiff import OverlappingTiles, open_tiff
@@ -21,15 +22,19 @@ from wsidask.storage import Location, StorageOptions
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_slide(file: SlideFile | Location, options: StorageOptions | None = None) -> Slide:
-    """Read a slide's headers, and a few tiles if it has 16 bits. Use the result in a `with` block."""
+def open_slide(file: SlideFile | Location, options: StorageOptions | None = None, scene: int = 0) -> Slide:
+    """Open one scanned region of a file; `Slide.scenes` says how many there are. Use it in a `with` block.
+
+    It reads the headers, and a few tiles where they leave the bit depth or a page's role open.
+    """
     if not isinstance(file, SlideFile):
         file = stat(file, options)
     elif not file.stamp:
         file = stat(file.address, options)
     with ExitStack() as resources, quietly():
         try:
-            slide = _open(file, options, resources)
+            slide = _open(file, options, scene, resources)
+            pick(range(slide.scenes), scene)
         except WsidaskError:
             raise
         except MemoryError:
@@ -48,7 +53,7 @@ def image_slide(rgb: NDArray[np.uint8]) -> Slide:
     return Slide("array", [level], None, size_bytes=rgb.nbytes)
 
 
-def _open(file: SlideFile, options: StorageOptions | None, resources: ExitStack) -> Slide:
+def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources: ExitStack) -> Slide:
     def source_of(member: SlideFile) -> Source:
         return resources.enter_context(closing(Source(member, options)))
 
@@ -62,10 +67,10 @@ def _open(file: SlideFile, options: StorageOptions | None, resources: ExitStack)
             from wsidask.slides.dicom import open_dicom
         except ImportError:
             raise SlideSetupError("DICOM needs an extra: pip install 'wsidask[dicom]'") from None
-        return open_dicom(sources)
+        return open_dicom(sources, scene)
     if head.startswith(_TIFF):
         try:
-            return open_tiff(source, file.suffix)
+            return open_tiff(source, file.suffix, scene)
         except OverlappingTiles as vendor:
             return open_stitched(file, str(vendor), resources)
     if head.startswith(b"\x89PNG"):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.slides.pixels import Pixels, shrunk, white
+from wsidask.slides.rgb import Pixels, shrunk, white
 
 type Box = Sequence[int]
 """Left, top, right and bottom."""
@@ -95,7 +95,7 @@ class LateLevel(Level):
 
 
 class Collage(Level):
-    """Separate scans, each with its left and top on a white slide."""
+    """Separate scans, each with its left and top on a white slide. Only the last one counts as stored."""
 
     def __init__(self, width_px: int, height_px: int, scans: Sequence[tuple[Level, int, int]]) -> None:
         super().__init__(width_px, height_px)
@@ -122,7 +122,7 @@ class Collage(Level):
 
     def bytes_per_pixel(self, xs: NDArray[np.int64], ys: NDArray[np.int64]) -> NDArray[np.float64]:
         density = np.zeros((len(ys), len(xs)))
-        for scan, x, y in self._scans:
-            across, down = (xs >= x) & (xs < x + scan.width_px), (ys >= y) & (ys < y + scan.height_px)
-            density[np.ix_(down, across)] = scan.bytes_per_pixel(xs[across] - x, ys[down] - y)
+        scan, x, y = self._scans[-1]
+        across, down = (xs >= x) & (xs < x + scan.width_px), (ys >= y) & (ys < y + scan.height_px)
+        density[np.ix_(down, across)] = scan.bytes_per_pixel(xs[across] - x, ys[down] - y)
         return density

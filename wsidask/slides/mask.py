@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import Window
-from wsidask.slides.pixels import Pixels
+from wsidask.slides.rgb import Pixels
 from wsidask.slides.slide import MAX_PATCH_PIXELS, Slide, View
 
 SPOT_UM = 32

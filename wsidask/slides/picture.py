@@ -9,10 +9,11 @@ import numpy as np
 
 from wsidask.errors import SlideError
 from wsidask.slides.codecs import MAX_DECODED_PIXELS, NOT_RGB, decode_jpeg, jpeg_shape
+from wsidask.slides.depth import used_bits
 from wsidask.slides.level import MemoryLevel
-from wsidask.slides.pixels import Pixels, to_rgb, used_bits
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import HeaderStream, Source
+from wsidask.slides.rgb import Pixels, to_rgb
 from wsidask.slides.slide import Slide
 
 _GREY = NOT_RGB.format("one grey channel")
@@ -21,7 +22,7 @@ _GREY = NOT_RGB.format("one grey channel")
 def open_png(source: Source, head: bytes) -> Slide:
     def decode(data: bytes) -> Pixels:
         samples = imagecodecs.png_decode(data)
-        return to_rgb(samples, used_bits(int(samples[..., :3].max())) if samples.itemsize > 1 else 8)
+        return to_rgb(samples, used_bits([samples]) if samples.itemsize > 1 else 8)
 
     width, height, _, colour_type = struct.unpack_from(">IIBB", head, 16)
     if not colour_type & 2:

@@ -2,11 +2,14 @@
 
 import io
 import os
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
+from itertools import accumulate
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -38,7 +41,7 @@ class Source:
         self._whole: bytes | None = None
         self._handle: io.FileIO | None = None
         if self.is_local:
-            self._handle = self._open()
+            self._handle, self._position_lock = self._open(), Lock()
             self.size = os.fstat(self._handle.fileno()).st_size
         else:
             self._fs, self._path = locate(file.address, options)
@@ -111,13 +114,34 @@ class Source:
     def _fetch(self, start: int, end: int) -> bytes:
         if handle := self._handle:
             with suppress(OSError):
-                return os.pread(handle.fileno(), end - start, start)
-            return retrying(lambda: os.pread(handle.fileno(), end - start, start), self._address)
+                return self._read_local(handle, start, end)
+            return retrying(lambda: self._read_local(handle, start, end), self._address)
         if is_http(self._address):
             from wsidask.slides.http import read_range
 
             return retrying(lambda: read_range(self._fs, self._path, start, end), self._address)
         return bytes(retrying(lambda: self._fs.cat_file(self._path, start=start, end=end), self._address))
+
+    def _read_local(self, handle: io.FileIO, start: int, end: int) -> bytes:
+        with self._position_lock:
+            handle.seek(start)
+            return handle.read(end - start)
+
+
+class JoinedSource(Source):
+    """Several open files, read as if each followed the one before."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+        self.starts = [0, *accumulate(source.size for source in sources)]
+        self.url, self.size, self.is_local = sources[0].url, self.starts[-1], sources[0].is_local
+        self._whole = self._handle = None
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        touched = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, end - 1))
+        return b"".join(
+            self._sources[n].read(max(0, start - self.starts[n]), end - self.starts[n]) for n in touched
+        )
 
 
 class HeaderStream(io.RawIOBase):

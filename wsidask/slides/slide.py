@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 
 from wsidask.errors import InputError
 from wsidask.slides.level import Box, Level, Patch
-from wsidask.slides.pixels import Pixels, resample, white
+from wsidask.slides.resolution import doubt
+from wsidask.slides.rgb import Pixels, resample, white
 
 SLACK = 1.1
 """A level this much coarser than what is asked for still serves: scanners' resolutions are nominal."""
@@ -45,12 +46,14 @@ class Slide:
 
     format: str
     levels: Sequence[Level] = field(repr=False)
-    mpp: float | None
-    """Microns to a level-0 pixel, if the file states a plausible figure."""
+    claimed_mpp: float | None
+    """The file's own figure for `mpp`, plausible or not."""
     origin_px: tuple[int, int] = (0, 0)
     """Where the scanned area begins, in a format that counts from the corner of the glass."""
-    other_scans: int = 0
-    """How many further images of tissue the file holds, which are not read."""
+    scenes: int = 1
+    """How many separately scanned regions the file holds, of which this is one."""
+    objective: float | None = None
+    """The magnification of the lens, if the file states it."""
     size_bytes: int = 0
     close: Callable[[], None] = field(default=lambda: None, repr=False)
 
@@ -59,6 +62,21 @@ class Slide:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def other_scans(self) -> int:
+        return self.scenes - 1
+
+    @property
+    def mpp(self) -> float | None:
+        """Microns to a level-0 pixel, if the file states a plausible figure."""
+        return None if self.mpp_doubt else self.claimed_mpp
+
+    @property
+    def mpp_doubt(self) -> str:
+        """Why the file's own figure is not believed, if it is not."""
+        side = max(self.width_px, self.height_px)
+        return doubt(self.claimed_mpp, side, self.objective) if self.claimed_mpp else ""
 
     @property
     def width_px(self) -> int:

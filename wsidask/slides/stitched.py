@@ -10,8 +10,8 @@ import numpy as np
 from wsidask.errors import SlideError, SlideSetupError
 from wsidask.slides.files import SlideFile
 from wsidask.slides.level import Box, Level, Patch
-from wsidask.slides.pixels import shrunk, to_rgb, white
-from wsidask.slides.resolution import plausible
+from wsidask.slides.resolution import microns
+from wsidask.slides.rgb import shrunk, to_rgb, white
 from wsidask.slides.slide import Slide
 
 
@@ -35,7 +35,7 @@ def open_stitched(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
     if properties["openslide.vendor"] == "generic-tiff":
         raise SlideError(f"OpenSlide cannot stitch the overlapping tiles of this {vendor} file")
     levels = [_OpenSlideLevel(handle, number) for number in range(handle.slide.level_count)]
-    mpp = plausible(properties.get("openslide.mpp-x"), properties.get("openslide.mpp-y"))
+    mpp = microns(properties.get("openslide.mpp-x"), properties.get("openslide.mpp-y"))
     left, top = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
     return Slide(properties["openslide.vendor"], levels, mpp, (left, top))
 

@@ -1,41 +1,45 @@
-"""The TIFF family: which pages are the pyramid (never a label or a macro), and at what resolution."""
+"""The TIFF family: which pages make each scene (never a label or a macro), and at what resolution."""
 
 import math
 import re
 import struct
 from collections.abc import Sequence
-from itertools import islice
+from functools import cache, partial
+from itertools import batched, islice
 from typing import Any
 
 import tifffile
 
 from wsidask.errors import SlideError, WsidaskError
 from wsidask.slides import resolution
-from wsidask.slides.chunks import TRUNCATED
+from wsidask.slides.chunks import TRUNCATED, ChunkedLevel
 from wsidask.slides.codecs import NOT_RGB
-from wsidask.slides.level import Collage, Level, downsample_between
+from wsidask.slides.leica import open_leica
+from wsidask.slides.ome import ome_images
+from wsidask.slides.probes import is_transmitted_light
 from wsidask.slides.ranges import HeaderStream, Source
+from wsidask.slides.scenes import Image, Scene, joined, pick, without_snapshots
 from wsidask.slides.slide import Slide
-from wsidask.slides.tiff_page import page_level
+from wsidask.slides.tiff_page import Plane, is_colour, plane_bits, plane_level
 
 MAX_PAGES = 2000
 SMALL_LEVEL_PIXELS = 1 << 23
 
 _ASSOCIATED = re.compile(r"(?i)\b(label|macro|overview|thumbnail|preview)(\b|_|image)")
-_DESCRIPTION, _XMP, _NDPI_LENS, _NDPI_FOCUS = 270, 700, 65421, 65424
+_DESCRIPTION, _PAGE_NAME, _XMP, _NDPI_LENS = 270, 285, 700, 65421
 
 
 class OverlappingTiles(Exception):
     """The stored tiles overlap and need stitching. The argument names the format."""
 
 
-def open_tiff(source: Source, suffix: str) -> Slide:
+def open_tiff(source: Source, suffix: str, scene: int) -> Slide:
     with HeaderStream(source) as stream:
         try:
             # Past 4 GB only the name tells tifffile that a file's offsets have 64 bits.
             flags = {"is_ndpi": True} if suffix == ".ndpi" and source.size >> 32 else {}
             tiff = tifffile.TiffFile(stream, name="slide", size=source.size, _multifile=False, **flags)  # type: ignore[arg-type]
-            return _slide(tiff, _pages(tiff, source), source)
+            return _slide(_pages(tiff, source), source, scene)
         except WsidaskError, OverlappingTiles, MemoryError:
             raise
         except Exception:
@@ -67,45 +71,112 @@ def _description(page: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def _slide(tiff: Any, pages: list[Any], source: Source) -> Slide:
+def _slide(pages: list[Any], source: Source, number: int) -> Slide:
     first, description = pages[0], _description(pages[0])
     if any(b"<iScan" in _bytes(page.tags.valueof(_XMP, b"")) for page in pages[:3]) or first.is_bif:
         raise OverlappingTiles("Ventana BIF")
     if first.software.startswith("MedScan"):
         raise OverlappingTiles("Trestle")
     if "leica-microsystems.com/scn" in description[:1000] or description.rstrip().endswith("</scn>"):
-        return _leica(description, pages, source)
-    name, mpp, spacings, other_scans = "tiff", None, list[float](), 0
-    if description.rstrip().endswith("OME>"):
-        name, (pages, mpp, other_scans) = "ome-tiff", _ome(description, pages)
-    elif first.is_ndpi:
-        name, pages = "ndpi", [page for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0]
-        pages.sort(key=lambda page: abs(page.tags.valueof(_NDPI_FOCUS, 0)))
-    else:
-        pages = [page for page in pages if page is first or not _is_associated(page)]
-        pages = [page for page in pages if page.is_tiled] or pages
-        if description.startswith("Aperio"):
-            name, mpp = "aperio", resolution.aperio_mpp(description)
-        elif 'ObjectType="DPUfsImport"' in description[:1000]:
-            name, (mpp, spacings) = "philips", resolution.philips_spacings(description)
-            spacings = spacings if len(spacings) >= len(pages) else [2.0**n for n in range(len(pages))]
-    base = max(pages, key=lambda page: page.imagewidth * page.imagelength)
-    if base.subifds:
-        pages = [page for page in base.pages if not _is_associated(page)]
-    elif not base.is_tiled and name != "ndpi":
-        pages = [page for page in pages if page.is_reduced and name == "tiff"]
-    finest = page_level(base, source, name == "aperio")
-    levels: list[Level] = [finest]
-    for number, page in sorted(enumerate(pages), key=lambda item: -item[1].imagewidth):
-        downsample = _downsample(base, page)
-        if spacings:
-            downsample = (float(round(spacings[number] / spacings[0])),) * 2
-        if downsample and downsample[0] > 1.05 * levels[-1].downsample[0] and page.samplesperpixel >= 3:
-            levels.append(page_level(page, source, name == "aperio"))
-            levels[-1].downsample = downsample
-    if len(levels) == 1 and finest.width_px * finest.height_px <= SMALL_LEVEL_PIXELS:
+        return open_leica(description, lambda page: _scene([[pages[page]]], source).images[0], number)
+    name, scenes = _scenes(pages, description, source)
+    scene = pick(scenes, number)
+    levels = scene.levels()
+    finest = levels[0]
+    if len(levels) == 1 and isinstance(finest, ChunkedLevel) and scene.images[0].area <= SMALL_LEVEL_PIXELS:
         finest.keep_decoded()
-    return Slide(name, levels, mpp or resolution.tag_mpp(base, description), other_scans=other_scans)
+    return Slide(name, levels, scene.mpp, scenes=len(scenes), objective=scene.objective)
+
+
+def _scenes(pages: list[Any], description: str, source: Source) -> tuple[str, list[Scene]]:
+    """The format's name and the file's scenes. The largest comes first."""
+    first = pages[0]
+    if description.rstrip().endswith("OME>"):
+        return "ome-tiff", _separated(_ome_parts(description, pages, source))
+    if first.is_ndpi:
+        scene = _scene([[page] for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0], source)
+        scene.objective = resolution.number(first.tags.valueof(_NDPI_LENS))
+        return "ndpi", [scene]
+    pages = [page for page in pages if page is first or not _is_associated(page)]
+    pages = [page for page in pages if page.is_tiled] or pages
+    planes = _colour_planes(pages)
+    if 'ObjectType="DPUfsImport"' in description[:1000]:
+        scene, (mpp, spacings) = _scene(planes, source), resolution.philips_spacings(description)
+        spacings = spacings if len(spacings) >= len(planes) else [2.0**n for n in range(len(planes))]
+        for image, spacing in zip(scene.images, spacings, strict=False):
+            image.stated_downsample = (float(round(spacing / spacings[0])),) * 2
+        scene.mpp = mpp or scene.mpp
+        return "philips", [scene]
+    if description.startswith("Aperio"):
+        return "aperio", [_scene(planes if pages[0].is_tiled else planes[:1], source, is_svs=True)]
+    is_svs = bool(re.search(r"\|\s*(MPP|AppMag)\s*=", description))
+    parts = [_scene([plane], source, is_svs) for plane in planes]
+    for part in parts:
+        part.mpp = part.mpp or (parts[0].mpp if description.startswith("ImageJ") else None)
+    return "tiff", _separated(parts)
+
+
+def _colour_planes(pages: Sequence[Any]) -> list[Sequence[Any]]:
+    """Each page that has colours, or else each three grey pages that may be red, green and blue."""
+    largest = max(pages, key=lambda page: page.imagewidth * page.imagelength)
+    if is_colour([largest]):
+        return [[page] for page in pages if is_colour([page])]
+    by_size = sorted(pages, key=lambda page: -page.imagewidth)
+    triples: list[Sequence[Any]] = list(batched(by_size, 3, strict=False))
+    channels = (largest.parent.imagej_metadata or {}).get("channels")
+    is_rgb = channels == 3 or (not channels and sum(page.shape == largest.shape for page in pages) == 3)
+    return triples if is_rgb and all(map(is_colour, triples)) else [[largest]]
+
+
+def _ome_parts(xml: str, pages: Sequence[Any], source: Source) -> list[Scene]:
+    images = list(ome_images(xml, len(pages)))
+    parts = []
+    for image in [image for image in images if not image.is_associated] or images[:1]:
+        planes = [[pages[number] for number in plane] for plane in image.planes]
+        part = _scene([plane[:1] if plane[0].samplesperpixel > 1 else plane for plane in planes], source)
+        part.mpp, part.objective = image.mpp or part.mpp, image.objective
+        parts.append(part)
+    return parts or [_scene([pages[:1]], source)]
+
+
+def _separated(parts: Sequence[Scene]) -> list[Scene]:
+    def is_level(scene: Scene, part: Scene) -> bool | None:
+        ratio = scene.images[0].size[0] / part.images[0].size[0]
+        scales_alike = scene.mpp and part.mpp and math.isclose(part.mpp / scene.mpp, ratio, rel_tol=0.01)
+        return True if part.is_reduced or (scales_alike and ratio > 16) else None
+
+    return without_snapshots(joined(sorted(parts, key=lambda part: -part.images[0].area), is_level))
+
+
+def _scene(planes: Sequence[Sequence[Any]], source: Source, is_svs: bool = False) -> Scene:
+    """The images in these pages and in their sub-pages. Each plane is one page, or one for each colour."""
+    planes = sorted(planes, key=lambda plane: -plane[0].imagewidth * plane[0].imagelength)
+    first = planes[0][0]
+    bits = cache(partial(plane_bits, Plane(planes[0]), source))
+
+    def opened(plane: Plane) -> ChunkedLevel:
+        level = plane_level(plane, source, bits, is_svs)
+        is_unnamed = plane.pages[0].photometric == tifffile.PHOTOMETRIC.MINISBLACK
+        if is_unnamed and plane.pages[0] is first and not is_transmitted_light(level):
+            raise SlideError(NOT_RGB.format("three channels that do not look like a stain on glass"))
+        return level
+
+    def sub_pages(page: Any) -> list[Any]:
+        return [sub for sub in page.pages if not _is_associated(sub)] if page.subifds else []
+
+    reduced = [pages for plane in planes for pages in zip(*map(sub_pages, plane), strict=False)]
+    images = [
+        Image(
+            (pages[0].imagewidth, pages[0].imagelength),
+            (pages[0].tilewidth or 1, pages[0].tilelength or 1),
+            partial(opened, Plane(pages, depth)),
+        )
+        for pages in [*planes, *filter(is_colour, reduced)]
+        for depth in range(min(pages[0].imagedepth, MAX_PAGES))
+    ]
+    description = "" if first.is_ome else _description(first)
+    mpp = resolution.described_mpp(description) or resolution.tag_mpp(first, description)
+    return Scene(images, mpp, bool(first.is_reduced), resolution.described_objective(description))
 
 
 def _bytes(value: object) -> bytes:
@@ -113,70 +184,5 @@ def _bytes(value: object) -> bytes:
 
 
 def _is_associated(page: Any) -> bool:
-    named = _description(page).partition("|")[0][:200] + " " + str(page.tags.valueof(285, ""))
+    named = _description(page).partition("|")[0][:200] + " " + str(page.tags.valueof(_PAGE_NAME, ""))
     return page.subfiletype & 12 != 0 or bool(_ASSOCIATED.search(named))
-
-
-def _downsample(base: Any, page: Any) -> tuple[float, float] | None:
-    tile = (page.tilewidth or 1, page.tilelength or 1)
-    return downsample_between((base.imagewidth, base.imagelength), (page.imagewidth, page.imagelength), tile)
-
-
-def _ome(xml: str, pages: Sequence[Any]) -> tuple[list[Any], float | None, int]:
-    """The first plane of the largest image in an OME-TIFF, its resolution, and the number of other scans."""
-    from defusedxml import ElementTree
-
-    images, next_page = [], 0
-    for image in ElementTree.fromstring(xml).iterfind("{*}Image"):
-        if (pixels := image.find("{*}Pixels")) is None:
-            continue
-        data = pixels.findall("{*}TiffData")
-        number = int(data[0].get("IFD", next_page)) if data else next_page
-        next_page = number + max(1, len(data), sum(int(planes.get("PlaneCount", 1)) for planes in data))
-        if number < len(pages):
-            is_scan = not re.fullmatch(rf"{_ASSOCIATED.pattern}\W*(image)?", image.get("Name", ""))
-            images.append((is_scan, pages[number].imagewidth * pages[number].imagelength, -number, pixels))
-    if not images:
-        return list(pages[:1]), None, 0
-    _, _, negated, pixels = max(images, key=lambda image: image[:3])
-    scans = [pages[-image[2]] for image in images if image[0]]
-    originals = [
-        page for page in scans if all((_downsample(other, page) or (1,))[0] < 1.9 for other in scans)
-    ]
-    return [pages[-negated]], resolution.ome_mpp(pixels.attrib), max(len(originals) - 1, 0)
-
-
-def _leica(xml: str, pages: Sequence[Any], source: Source) -> Slide:
-    """Scanned areas at their places on the whole glass, which is how OpenSlide counts coordinates."""
-    from defusedxml import ElementTree
-
-    glass: Any = ElementTree.fromstring(xml).find("{*}collection")
-    glass_nm = int(glass.get("sizeX")), int(glass.get("sizeY"))
-    scans = []
-    for image in glass.iterfind("{*}image"):
-        view = image.find("{*}view").attrib
-        is_macro = (int(view["sizeX"]), int(view["sizeY"])) == glass_nm
-        if image.findtext(".//{*}illuminationSource", "brightfield") == "brightfield":
-            planes = [plane for plane in image.iterfind(".//{*}dimension") if plane.get("z", "0") == "0"]
-            pyramid = sorted((pages[int(plane.get("ifd"))] for plane in planes), key=lambda p: -p.imagewidth)
-            scans.append((is_macro, view, pyramid))
-    scans = [scan for scan in scans if not scan[0]]
-    if not scans:
-        raise SlideError(NOT_RGB.format("no brightfield scan besides its overview"))
-    nm_per_px = int(scans[0][1]["sizeX"]) / scans[0][2][0].imagewidth
-    if any(not math.isclose(int(v["sizeX"]) / p[0].imagewidth, nm_per_px, rel_tol=0.02) for _, v, p in scans):
-        raise SlideError("the Leica file holds scans at different magnifications, which is not supported")
-    levels: list[Level] = []
-    for level_pages in zip(*(pyramid for _, _, pyramid in scans), strict=False):
-        downsample = _downsample(scans[0][2][0], level_pages[0])
-        if downsample is None:
-            break
-        x_nm, y_nm = nm_per_px * downsample[0], nm_per_px * downsample[1]
-        placed = [
-            (page_level(page, source), int(int(view["offsetX"]) / x_nm), int(int(view["offsetY"]) / y_nm))
-            for page, (_, view, _) in zip(level_pages, scans, strict=True)
-        ]
-        levels.append(Collage(math.ceil(glass_nm[0] / x_nm), math.ceil(glass_nm[1] / y_nm), placed))
-        levels[-1].downsample = downsample
-    left, top = (int(min(int(view[f"offset{axis}"]) for _, view, _ in scans) / nm_per_px) for axis in "XY")
-    return Slide("leica", levels, resolution.plausible(nm_per_px, unit="nm"), (left, top))

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import SlideSetupError
-from wsidask.matrix import Window
+from wsidask.matrix import Window, grid_shape
 from wsidask.recipe import Recipe
-from wsidask.region import grid_shape
 from wsidask.slides.mask import tissue_cells
-from wsidask.slides.pixels import Pixels, resample
+from wsidask.slides.rgb import Pixels, resample
 from wsidask.slides.slide import Slide
 
 MAX_ENLARGEMENT = 2.5
@@ -38,6 +37,11 @@ class Tiling:
     def __init__(
         self, slide: Slide, recipe: Recipe, mpp: float | None, input_px: int, window: Window | None = None
     ) -> None:
+        if mpp is None and slide.mpp_doubt:
+            raise SlideSetupError(
+                f"the file's {slide.claimed_mpp:.3g} µm/px is implausible: {slide.mpp_doubt}; "
+                "give the right figure with --mpp"
+            )
         if mpp is None:
             raise SlideSetupError("the file states no plausible resolution; give it with --mpp")
         if not 0 < mpp < math.inf:
