@@ -2,8 +2,8 @@
 
 from wsidask.slides.discovery import SLIDE_SUFFIXES, discover, stat
 from wsidask.slides.files import SlideFile
+from wsidask.slides.fingerprint import digest
 from wsidask.slides.formats import image_slide, open_slide
-from wsidask.slides.ranges import digest
 from wsidask.slides.rgb import Pixels, white
 from wsidask.slides.slide import Slide
 from wsidask.slides.tiling import Estimate, Tiling

@@ -13,7 +13,6 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from wsidask.errors import StorageError, WsidaskError
@@ -223,20 +222,3 @@ def merge_ranges(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[
     piece = (starts - starts[begins][np.cumsum(begins) - 1]) // longest
     begins[1:] |= piece[1:] != piece[:-1]
     return np.cumsum(begins, dtype=np.intp) - np.intp(1)
-
-
-def digest(file: SlideFile, options: StorageOptions | None = None) -> str:
-    """A fingerprint of a slide's content, from its size and five windows spread over its largest file."""
-    source = Source(max(file.members or [file], key=lambda member: member.size), options)
-    try:
-        window = 8 << 10
-        starts = [(source.size - window) * quarter // 4 for quarter in range(5)]
-        spans = (
-            [(0, source.size)] if source.size <= SMALL_FILE_BYTES else [(at, at + window) for at in starts]
-        )
-        fingerprint = xxhash.xxh3_128(b"%d" % (file.size if file.members else source.size))
-        for data in source.read_ahead(spans):
-            fingerprint.update(data)
-        return fingerprint.hexdigest()
-    finally:
-        source.close()
