@@ -1,6 +1,6 @@
 # One image for the scheduler, the workers, the viewer and every command. From the project's root:
 #   docker build -f deploy/Dockerfile -t wsidask .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 ARG EXTRAS=dicom,features,openslide,viewer
 COPY pyproject.toml README.md LICENSE /src/

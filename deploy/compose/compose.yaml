@@ -8,35 +8,37 @@ x-wsidask: &wsidask
   restart: unless-stopped
   cap_drop: [ALL]
   environment: &credentials
-    AWS_ENDPOINT_URL: http://minio:9000
-    AWS_ACCESS_KEY_ID: ${MINIO_USER:?run setup.sh first}
-    AWS_SECRET_ACCESS_KEY: ${MINIO_PASSWORD:?run setup.sh first}
+    AWS_ENDPOINT_URL: http://s3:9000
+    AWS_ACCESS_KEY_ID: ${S3_USER:?run setup.sh first}
+    AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?run setup.sh first}
   secrets:
     - {source: authority, target: /tls/ca.crt}
     - {source: certificate, target: /tls/tls.crt}
     - {source: key, target: /tls/tls.key}
 
 services:
-  minio:
-    image: ${MINIO_IMAGE:-minio/minio:RELEASE.2025-01-20T14-49-07Z}
+  s3:
+    image: ${S3_IMAGE:-chrislusf/seaweedfs:4.18}
     restart: unless-stopped
-    entrypoint: [minio]
-    command: server /data --address 0.0.0.0:9000
+    entrypoint: [weed]
+    # Only the S3 gateway asks for a password, so SeaweedFS's other parts stay on the container's loopback.
+    command: >-
+      server -dir=/data -ip=127.0.0.1 -master.volumeSizeLimitMB=1024 -volume.max=0
+      -master.port=9333 -master.port.grpc=19333 -volume.port=8080 -volume.port.grpc=18080
+      -filer.port=8888 -filer.port.grpc=18888
+      -s3 -s3.ip.bind=0.0.0.0 -s3.port=9000 -s3.port.grpc=19000 -s3.port.iceberg=0
     environment:
-      MINIO_ROOT_USER: ${MINIO_USER:?run setup.sh first}
-      MINIO_ROOT_PASSWORD: ${MINIO_PASSWORD:?run setup.sh first}
-      MINIO_BROWSER: "off"
-      MINIO_UPDATE: "off"
-      MINIO_CALLHOME_ENABLE: "off"
+      AWS_ACCESS_KEY_ID: ${S3_USER:?run setup.sh first}
+      AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?run setup.sh first}
     ports: ["127.0.0.1:9000:9000"]
-    volumes: ["objects:/data"]
+    volumes: ["buckets:/data"]
 
   buckets:
     <<: *wsidask
     build: {context: ../.., dockerfile: deploy/Dockerfile}
     restart: on-failure
     secrets: []
-    depends_on: [minio]
+    depends_on: [s3]
     command:
       - python
       - -c
@@ -93,4 +95,4 @@ secrets:
   key: {file: tls/tls.key}
 
 volumes:
-  objects:
+  buckets:

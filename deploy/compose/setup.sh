@@ -5,7 +5,7 @@ cd "$(dirname "$0")"
 umask 077
 sh ../make_certificates.sh tls
 cat > .env <<END
-MINIO_USER=wsidask-$(openssl rand -hex 4)
-MINIO_PASSWORD=$(openssl rand -hex 24)
+S3_USER=wsidask-$(openssl rand -hex 4)
+S3_PASSWORD=$(openssl rand -hex 24)
 VIEWER_TOKEN=$(openssl rand -hex 24)
 END

@@ -26,6 +26,7 @@ from wsidask.errors import ClusterError
 DEPLOY = Path(__file__).parents[2] / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())
 SERVICES = COMPOSE["services"]
+PORTS = (8786, 9000, 8765, 9333, 8080, 8888, 19000, 19333, 18080, 18888)
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
 
 
@@ -39,18 +40,21 @@ class Installation(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.variables = folder, set_up(folder)
+        (folder / "data").mkdir()
         with ExitStack() as held:
             self.ports = {
                 port: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for port in (8786, 9000, 8765)
+                for port in PORTS
             }
 
     def localised(self, text):
         text = re.sub(
             r"\$\{(\w+):(?:-(.*?)|\?.*?)\}", lambda found: found[2] or self.variables[found[1]], text
         )
-        text = re.sub(r"\b(0\.0\.0\.0|scheduler|minio)(?=:\d)", "127.0.0.1", text)
-        text = re.sub(r"(?<![\w-])(8786|9000|8765)\b", lambda found: str(self.ports[int(found[1])]), text)
+        text = re.sub(r"\b(0\.0\.0\.0|scheduler|s3)(?=:\d)", "127.0.0.1", text)
+        text = re.sub(
+            rf"(?<![\w-])({'|'.join(map(str, PORTS))})\b", lambda found: str(self.ports[int(found[1])]), text
+        )
         return text.replace("/data", str(self.folder / "data"))
 
     def start(self, name):
@@ -92,15 +96,15 @@ def installation(tmp_path_factory):
         yield installation
 
 
-@pytest.mark.skipif(not shutil.which("minio"), reason="MinIO is not on PATH")
+@pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on PATH")
 def test_the_services_index_a_bucket_and_answer_through_the_viewer(installation, tmp_path):
     start, variables = installation.start, installation.variables
-    installation.wait_for(9000, start("minio"))
+    installation.wait_for(9000, start("s3"))
     assert start("buckets").wait() == 0
     workers = [start("index-worker"), start("query-worker")]
-    endpoint = installation.localised("http://minio:9000")
+    endpoint = installation.localised("http://s3:9000")
     bucket = s3fs.S3FileSystem(
-        key=variables["MINIO_USER"], secret=variables["MINIO_PASSWORD"], endpoint_url=endpoint
+        key=variables["S3_USER"], secret=variables["S3_PASSWORD"], endpoint_url=endpoint
     )
     for path in write_slides(tmp_path, range(2)):
         bucket.put_file(str(path), f"slides/{path.name}")

@@ -41,7 +41,7 @@ def closed(schema):
 def validate(manifest):
     group, _, version = manifest["apiVersion"].rpartition("/")
     if group != "kubernetes.dask.org":
-        kubernetes_validate.validate(manifest, "1.31", strict=True)
+        kubernetes_validate.validate(manifest, "1.37", strict=True)
         return
     text = distribution("dask-kubernetes").locate_file(f"{CRDS}/{manifest['kind'].lower()}.yaml").read_text()
     versions = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]["versions"]
