@@ -3,7 +3,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from wsidask.encoding import HASHERS, Model
-from wsidask.encoding.hashers import Sample, itq_directions
+from wsidask.encoding.linear_hashers import TrainingSet, itq_directions
 from wsidask.errors import InputError
 from wsidask.recipe import Recipe
 
@@ -61,8 +61,8 @@ def test_a_fit_is_the_same_at_any_number_of_threads(hasher):
 def test_a_poor_sample_still_tells_later_features_apart(hasher, sample):
     model = fit(hasher, 64, sample)
     assert all(np.isfinite(array).all() for array in model.arrays.values())
-    distinct = len(set(model.hash(FEATURES[:, : sample.shape[1]])))
-    assert distinct >= (2 if hasher == "ksh" or sample.shape[1] == 1 else 100)
+    distinct = len(set(model.hash(FEATURES[:, : training.shape[1]])))
+    assert distinct >= (2 if hasher == "ksh" or training.shape[1] == 1 else 100)
 
 
 @pytest.mark.parametrize("hasher", [name for name in HASHERS if name != "ksh"])
@@ -106,7 +106,7 @@ def test_itq_turns_the_components_to_where_no_turn_quantises_better():
 
 def test_whitening_evens_out_the_components():
     def variances(whitening):
-        points = CENTRED @ itq_directions(Sample(FEATURES, LABELS), 10, whitening)
+        points = CENTRED @ itq_directions(TrainingSet(FEATURES, LABELS), 10, whitening)
         found = np.linalg.eigvalsh(np.cov(points.T))
         return found / found[-1]
 

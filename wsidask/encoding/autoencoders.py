@@ -7,8 +7,8 @@ features.
 import numpy as np
 
 from wsidask.encoding.encoder import Features
-from wsidask.encoding.hashers import Sample, itq_directions
-from wsidask.encoding.hashing import Hash
+from wsidask.encoding.fitted_hash import Hash
+from wsidask.encoding.linear_hashers import TrainingSet, itq_directions
 
 COMPONENTS = 256
 """The encoder reads, and the decoder rebuilds, at most this many principal components."""
@@ -16,18 +16,18 @@ BFA_STEPS = 8
 PENALTIES = 1e-5 * 3.0 ** np.arange(7)
 
 
-def bfa(sample: Sample, bits: int) -> Hash:
+def bfa(training: TrainingSet, bits: int) -> Hash:
     """Alternate between the decoder and free codes, then fit the encoder to those codes."""
-    problem = _Problem(sample, bits)
+    problem = _Problem(training, bits)
     codes = problem.encode(problem.start)
     for _ in range(BFA_STEPS):
         codes = problem.improve(codes, 0)
     return problem.hash(problem.separate(codes, problem.start))
 
 
-def ba(sample: Sample, bits: int) -> Hash:
+def ba(training: TrainingSet, bits: int) -> Hash:
     """The method of auxiliary coordinates: a growing penalty draws free codes and the encoder's together."""
-    problem = _Problem(sample, bits)
+    problem = _Problem(training, bits)
     encoders = [problem.start]
     codes = problem.encode(problem.start)
     for penalty in PENALTIES:
@@ -39,14 +39,14 @@ def ba(sample: Sample, bits: int) -> Hash:
 class _Problem:
     """`targets` have a total variance of 1. `inputs` are the same components, white, and a column of ones."""
 
-    def __init__(self, sample: Sample, bits: int) -> None:
+    def __init__(self, training: TrainingSet, bits: int) -> None:
         self.sample, self.bits = sample, bits
-        variances, axes = sample.components[0][:COMPONENTS], sample.components[1][:, :COMPONENTS]
+        variances, axes = training.components[0][:COMPONENTS], training.components[1][:, :COMPONENTS]
         self.whiten = axes / np.sqrt(variances)
-        white = (sample.centred @ self.whiten).astype(np.float32)
+        white = (training.centred @ self.whiten).astype(np.float32)
         self.targets = white * np.sqrt(variances / variances.sum()).astype(np.float32)
         self.inputs = _with_ones(white)
-        weights = np.sqrt(variances)[:, None] * (axes.T @ itq_directions(sample, bits, 0))
+        weights = np.sqrt(variances)[:, None] * (axes.T @ itq_directions(training, bits, 0))
         weights *= 2 / np.linalg.norm(weights, axis=0)
         self.start: Features = np.pad(weights, ((0, 1), (0, 0))).astype(np.float32)
 
@@ -84,7 +84,7 @@ class _Problem:
         return encoder
 
     def hash(self, encoder: Features) -> Hash:
-        return self.sample.hash(self.whiten @ encoder[:-1], self.bits, -encoder[-1].astype(np.float64))
+        return self.training.hash(self.whiten @ encoder[:-1], self.bits, -encoder[-1].astype(np.float64))
 
 
 def _with_ones(values: Features) -> Features:

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.encoding.encoder import Features
-from wsidask.encoding.hashers import Sample, itq, itq_directions
-from wsidask.encoding.hashing import Hash
+from wsidask.encoding.fitted_hash import Hash
+from wsidask.encoding.linear_hashers import TrainingSet, itq, itq_directions
 
 COMPONENTS, WHITENING = 160, 0.9
 FEWEST_SLIDES, FEWEST_ROWS = 200, 1000
@@ -18,15 +18,15 @@ TEMPERATURE = 0.1
 """Lower favours finding the same place again; higher, the same kind of tissue."""
 
 
-def contrastive(sample: Sample, bits: int) -> Hash:
+def contrastive(training: TrainingSet, bits: int) -> Hash:
     """Start from ITQ's hyperplanes, and descend the InfoNCE loss of soft codes of neighbouring rows."""
-    variances, axes = sample.components[0][:COMPONENTS], sample.components[1][:, :COMPONENTS]
-    if sample.slide_count < FEWEST_SLIDES or len(sample.features) < FEWEST_ROWS or not len(variances):
-        return itq(sample, bits)
+    variances, axes = training.components[0][:COMPONENTS], training.components[1][:, :COMPONENTS]
+    if training.slide_count < FEWEST_SLIDES or len(training.features) < FEWEST_ROWS or not len(variances):
+        return itq(training, bits)
     scales = (variances / variances[0]) ** (-WHITENING / 2)
-    points = _unit(sample.centred @ (axes * scales), 1) * (SHARPNESS * len(scales) ** 0.5)
+    points = _unit(training.centred @ (axes * scales), 1) * (SHARPNESS * len(scales) ** 0.5)
     neighbours = nearest(points, -(-len(points) // ROWS_A_NEIGHBOUR))
-    planes = _unit(axes.T @ itq_directions(sample, bits, WHITENING) / scales[:, None], 0)
+    planes = _unit(axes.T @ itq_directions(training, bits, WHITENING) / scales[:, None], 0)
     steps = min(len(points) // ROWS_A_STEP, MOST_STEPS)
     random, momentum = np.random.default_rng(0), np.zeros_like(planes)
     for step in range(steps):
@@ -35,7 +35,7 @@ def contrastive(sample: Sample, bits: int) -> Hash:
         slope = gradient(planes, points[rows], points[partners])
         momentum = 0.9 * momentum + 0.1 * _unit(slope, None) * slope.size**0.5
         planes = _unit(planes - RATE * (1 - step / steps) * momentum, 0)
-    return sample.hash((axes * scales) @ planes, bits)
+    return training.hash((axes * scales) @ planes, bits)
 
 
 def gradient(planes: Features, rows: Features, partners: Features) -> Features:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.encoding.compiled import step
+from wsidask.encoding.compilers import step
 from wsidask.encoding.encoder import Matrix
 
 type Plane = NDArray[np.float32]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.encoding.compiled import compiled
+from wsidask.encoding.compilers import compiled
 from wsidask.encoding.encoder import Encoder, Features, Matrix, Tiles
 
 SKETCH = 512

@@ -4,23 +4,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.encoding.encoder import Features, Matrix
-from wsidask.encoding.hashers import Sample, lsh, principal_components
-from wsidask.encoding.hashing import Hash, kernel
+from wsidask.encoding.fitted_hash import Hash, kernel
+from wsidask.encoding.linear_hashers import TrainingSet, lsh, principal_components
 from wsidask.errors import InputError
 
 ANCHORS, MOST_LABELLED, STEPS = 300, 3000, 20
 
 
-def ksh(sample: Sample, bits: int) -> Hash:
+def ksh(training: TrainingSet, bits: int) -> Hash:
     """One bit at a time, bring the codes' inner products near +bits for equal labels and -bits otherwise."""
     random = np.random.default_rng(0)
-    labelled = random.permutation(np.flatnonzero(sample.labels >= 0))[:MOST_LABELLED]
-    classes, labels = np.unique(sample.labels[labelled], return_inverse=True)
+    labelled = random.permutation(np.flatnonzero(training.labels >= 0))[:MOST_LABELLED]
+    classes, labels = np.unique(training.labels[labelled], return_inverse=True)
     if len(classes) < 2:
         raise InputError("--hasher ksh needs tiles with at least two different labels")
-    features = sample.features[labelled]
+    features = training.features[labelled]
     if not np.ptp(features, axis=0).any():
-        return lsh(sample, bits)
+        return lsh(training, bits)
     anchors = features[:ANCHORS].astype(np.float64)
     bandwidths = np.full(len(anchors), np.sqrt(features.var(0, dtype=np.float64).sum()))
     values = kernel(features, anchors, bandwidths)

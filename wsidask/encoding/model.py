@@ -12,14 +12,14 @@ from threadpoolctl import threadpool_limits
 from wsidask.encoding.autoencoders import ba, bfa
 from wsidask.encoding.contrastive import contrastive
 from wsidask.encoding.encoder import Arrays, Encoder, Features, Tiles
-from wsidask.encoding.hashers import Sample, itq, lsh, tpca
-from wsidask.encoding.hashing import Hash
+from wsidask.encoding.fitted_hash import Hash
 from wsidask.encoding.ksh import ksh
+from wsidask.encoding.linear_hashers import TrainingSet, itq, lsh, tpca
 from wsidask.encoding.registry import find_encoder
 from wsidask.errors import InputError, StoreError
 from wsidask.recipe import Recipe
 
-HASHERS: dict[str, Callable[[Sample, int], Hash]] = {
+HASHERS: dict[str, Callable[[TrainingSet, int], Hash]] = {
     hasher.__name__: hasher for hasher in (contrastive, itq, lsh, tpca, bfa, ba, ksh)
 }
 MOST_SAMPLED = 16_384
@@ -84,9 +84,9 @@ class Model:
         known = np.full(len(rows), -1) if labels is None else np.asarray(labels, np.int64)
         chosen = _evenly(np.asarray(slides), MOST_SAMPLED)
         whitening, slide_count = float(self.settings["whitening"]), len(np.unique(slides))
-        sample = Sample(rows[chosen], known[chosen], whitening, slide_count)
+        training = TrainingSet(rows[chosen], known[chosen], whitening, slide_count)
         with threadpool_limits(1):
-            fitted = _hasher(self.recipe)(sample, self.recipe.bits)
+            fitted = _hasher(self.recipe)(training, self.recipe.bits)
         arrays = {name: array for name, array in fitted._asdict().items() if array is not None}
         encoder = _prefixed("encoder_", self._part("encoder_"))
         return replace(self, arrays=encoder | _prefixed("hash_", arrays))
@@ -135,7 +135,7 @@ class Model:
         return np.require(tiles, requirements=("C", "W"))
 
 
-def _hasher(recipe: Recipe) -> Callable[[Sample, int], Hash]:
+def _hasher(recipe: Recipe) -> Callable[[TrainingSet, int], Hash]:
     if recipe.hasher not in HASHERS:
         raise InputError(f"unknown hasher {recipe.hasher!r}; choose from {', '.join(HASHERS)}")
     return HASHERS[recipe.hasher]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wsidask.encoding.compiled import compiled, step
+from wsidask.encoding.compilers import compiled, step
 from wsidask.encoding.encoder import Encoder, Features, Matrix, Tiles, halved
 from wsidask.encoding.filters import Plane, average, deviation, differentiate, f32, halve, moments, smooth
 from wsidask.recipe import Recipe

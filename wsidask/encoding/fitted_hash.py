@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.encoding.compiled import compiled
+from wsidask.encoding.compilers import compiled
 from wsidask.encoding.encoder import Features, Matrix
 
 

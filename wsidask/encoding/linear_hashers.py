@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.encoding.encoder import Features, Matrix
-from wsidask.encoding.hashing import Hash
+from wsidask.encoding.fitted_hash import Hash
 
 ITQ_STEPS = 50
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSet:
     """What a hasher learns from. A label of -1 is none."""
 
     features: Features
@@ -48,25 +48,25 @@ def principal_components(centred: Matrix) -> tuple[Matrix, Matrix]:
     return variances[real][::-1], axes[:, real][:, ::-1]
 
 
-def lsh(sample: Sample, bits: int) -> Hash:
+def lsh(training: TrainingSet, bits: int) -> Hash:
     """Random hyperplanes through the mean (Charikar 2002)."""
-    return sample.hash(np.empty((len(sample.centre), 0)), bits)
+    return training.hash(np.empty((len(training.centre), 0)), bits)
 
 
-def tpca(sample: Sample, bits: int) -> Hash:
+def tpca(training: TrainingSet, bits: int) -> Hash:
     """The signs of the leading principal components."""
-    return sample.hash(sample.components[1][:, :bits], bits)
+    return training.hash(training.components[1][:, :bits], bits)
 
 
-def itq(sample: Sample, bits: int) -> Hash:
+def itq(training: TrainingSet, bits: int) -> Hash:
     """Those components, turned to lie as near the cube's corners as they can (Gong et al. 2013)."""
-    return sample.hash(itq_directions(sample, bits, sample.whitening), bits)
+    return training.hash(itq_directions(training, bits, training.whitening), bits)
 
 
-def itq_directions(sample: Sample, bits: int, whitening: float) -> Matrix:
-    variances, axes = sample.components
+def itq_directions(training: TrainingSet, bits: int, whitening: float) -> Matrix:
+    variances, axes = training.components
     axes = axes[:, :bits] * (variances[:bits] / variances[:1]) ** (-whitening / 2)
-    points = (sample.centred @ axes).astype(np.float32)
+    points = (training.centred @ axes).astype(np.float32)
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(axes.shape[1],) * 2))[0].astype(np.float32)
     for _ in range(ITQ_STEPS):
         left, _, right = np.linalg.svd(points.T @ np.copysign(np.float32(1), points @ rotation))
