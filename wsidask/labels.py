@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError
@@ -24,6 +25,14 @@ NO_LABEL = MISSING - {"-"}
 """What tables write in place of a label. A minus may be one, beside a plus."""
 UNANNOTATED = "normal"
 """The class of tissue that lies outside every annotation of an annotated slide."""
+TAUGHT = "taught"
+"""The array in which a supervised model keeps the `teaching_marks` of the slides that it learned from."""
+
+
+def teaching_marks(slide_id: str, patient_key: str) -> list[int]:
+    """Short hashes by which a model knows a slide and its patient again, with no name stored."""
+    names = [f"slide {slide_id}", f"patient {patient_key}"] if patient_key else [f"slide {slide_id}"]
+    return [xxhash.xxh32_intdigest(name.encode()) for name in names]
 
 
 def label_column(columns: Collection[str], asked: str | None = None) -> str | None:
@@ -60,7 +69,7 @@ class Labels:
         """
         column = label_column({name: None for row in metadata.values() for name in row}, column)
         slides = {name: label for name, row in metadata.items() if (label := label_in(row, column))}
-        regions = _read_folder(annotations, metadata, options) if annotations else {}
+        regions = annotations_by_slide(annotations, metadata, options) if annotations else {}
         drawn = [region.label for marked in regions.values() for region in marked if region.label]
         spelling = spellings([*slides.values(), *drawn], [UNANNOTATED] if regions else [])
         return cls(
@@ -124,9 +133,10 @@ def spellings(labels: Iterable[str], fixed: Iterable[str] = ()) -> dict[str, str
     return {label: chosen.setdefault(fold(label), label) for label in ordered}
 
 
-def _read_folder(
+def annotations_by_slide(
     folder: Location, slide_ids: Iterable[str], options: StorageOptions | None
 ) -> dict[str, Sequence[Annotation]]:
+    """The regions in a folder of files that are named like their slides, or in one such file."""
     from wsidask.annotations import annotated_name, read_annotations
 
     named = defaultdict(set)
@@ -138,7 +148,7 @@ def _read_folder(
     regions: dict[str, Sequence[Annotation]] = {}
     unread, ownerless = [], []
     for found in retrying(lambda: fs.find(root), folder):
-        relative = found.removeprefix(root).lstrip("/")
+        relative = found.removeprefix(root).lstrip("/") or PurePosixPath(found).name
         path = PurePosixPath((name := annotated_name(relative) or relative).casefold())
         owners = named.get(str(path)) or named.get(path.name, set())
         if name == relative:

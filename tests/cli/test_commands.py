@@ -98,3 +98,13 @@ assert wsidask.open("store").search(slide="slide-000.tiff", box=(0, 0, 256, 256)
 assert not {"dask", "pandas", "zarr", "sklearn", "cv2"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("command", [["slides"], ["slides", "--format", "csv"], ["status"]])
+def test_a_reader_that_leaves_early_is_no_error(folder, command):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-m", "wsidask", *command, "store"], cwd=folder, **pipes
+    ) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -3,7 +3,8 @@
 import logging
 import os
 import sys
-from typing import Annotated
+from io import TextIOWrapper
+from typing import Annotated, cast
 
 import typer
 
@@ -40,6 +41,7 @@ def _about(
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Windows would pick a code page.
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     try:

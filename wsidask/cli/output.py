@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,6 +18,22 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+@contextmanager
+def while_read() -> Iterator[None]:
+    """Write to standard output until its reader, such as `head`, leaves. The command then goes on."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@while_read()
+def print_text(text: str) -> None:
+    print(text)
+
+
+@while_read()
 def print_rows(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], form: str) -> None:
     """As `json`, `csv` or `table`. A table leaves out the long `url` column."""
     if form == "json":

@@ -7,7 +7,7 @@ import typer
 from typer import BadParameter, Option
 
 from wsidask.cli import options
-from wsidask.cli.output import print_rows
+from wsidask.cli.output import print_rows, print_text
 from wsidask.progress import counted, log
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def search(
             found = hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
             answers, rows = [hits], hits  # type: ignore[assignment]
     if form == "geojson":
-        print(json.dumps(views.to_geojson(found, label_column)))
+        print_text(json.dumps(views.to_geojson(found, label_column)))
     else:
         print_rows(rows.to_dicts(), rows.columns, form)
     for hits in answers:

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 
 import wsidask
 from wsidask.cli import options
-from wsidask.cli.output import print_rows, printable
+from wsidask.cli.output import print_rows, print_text, printable
 from wsidask.progress import counted, log, some
 
 app = typer.Typer()
@@ -40,11 +40,11 @@ def status(
 
     facts = options.open_archive(store, storage_option, store_option).status()
     if form == "json":
-        print(json.dumps(facts, indent=1))
+        print_text(json.dumps(facts, indent=1))
         return
     for name, value in facts.items():
         shown = ", ".join(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else value
-        print(f"{name:14} {printable(str('' if shown is None else shown))}")
+        print_text(f"{name:14} {printable(str('' if shown is None else shown))}")
 
 
 @app.command()
@@ -109,7 +109,7 @@ def verify(
     """Read the whole store, and list any missing or altered object."""
     shared, own = options.fsspec_options(storage_option), options.fsspec_options(store_option)
     if faults := wsidask.verify(store, storage_options=shared, store_options=own):
-        print("\n".join(map(printable, faults)))
+        print_text("\n".join(map(printable, faults)))
         raise wsidask.WsidaskError(
             f"the store is damaged; restore the {counted(len(faults), 'listed object')} from a copy"
         )
