@@ -61,8 +61,8 @@ def test_a_fit_is_the_same_at_any_number_of_threads(hasher):
 def test_a_poor_sample_still_tells_later_features_apart(hasher, sample):
     model = fit(hasher, 64, sample)
     assert all(np.isfinite(array).all() for array in model.arrays.values())
-    distinct = len(set(model.hash(FEATURES[:, : training.shape[1]])))
-    assert distinct >= (2 if hasher == "ksh" or training.shape[1] == 1 else 100)
+    distinct = len(set(model.hash(FEATURES[:, : sample.shape[1]])))
+    assert distinct >= (2 if hasher == "ksh" or sample.shape[1] == 1 else 100)
 
 
 @pytest.mark.parametrize("hasher", [name for name in HASHERS if name != "ksh"])

@@ -40,7 +40,7 @@ class _Problem:
     """`targets` have a total variance of 1. `inputs` are the same components, white, and a column of ones."""
 
     def __init__(self, training: TrainingSet, bits: int) -> None:
-        self.sample, self.bits = sample, bits
+        self.training, self.bits = training, bits
         variances, axes = training.components[0][:COMPONENTS], training.components[1][:, :COMPONENTS]
         self.whiten = axes / np.sqrt(variances)
         white = (training.centred @ self.whiten).astype(np.float32)

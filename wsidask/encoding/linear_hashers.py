@@ -34,7 +34,7 @@ class TrainingSet:
         return principal_components(self.centred)
 
     def hash(self, directions: Matrix, bits: int, thresholds: Matrix | None = None) -> Hash:
-        """A hash on these directions, then on random ones if the sample varies in fewer than `bits`."""
+        """A hash on these directions, then on random ones if the rows vary in fewer than `bits`."""
         learned = directions.shape[1]
         random = np.random.default_rng(0).normal(size=(len(self.centre), bits - learned))
         thresholds = np.zeros(learned) if thresholds is None else thresholds
