@@ -20,6 +20,10 @@ REFUSALS = {
     "expired": (400, "ExpiredToken"),
     "rejected": (403, "InvalidAccessKeyId"),
     "denied": (403, "AccessDenied"),
+    "archived": (403, "InvalidObjectState"),
+    "key disabled": (400, "KMS.DisabledException"),
+    "key denied": (403, "AccessDenied"),
+    "key throttled": (400, "ThrottlingException"),
     "full": (507, "XMinioStorageFull"),
 }
 """Other faults: "drop" closes before answering, "cut" half way through, and "stall" never answers."""
@@ -87,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, code = REFUSALS[fault]
             # As S3 does, the message quotes the credentials.
             message = f"Refused {self.headers.get('Authorization')}"
+            message += " is not authorized to perform: kms:Decrypt" * (fault == "key denied")
             body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
             headers = [("Content-Length", str(len(body))), ("Content-Type", "application/xml")]
         elif fault not in ("drop", "stall"):

@@ -86,6 +86,10 @@ def test_local_errors(number, kind, attempts):
         ("rejected", FatalStorageError, "rejected", 1),
         ("full", FatalStorageError, "full", 1),
         ("denied", StorageError, "denied", 1),
+        ("archived", StorageError, "Glacier.*restore it", 1),
+        ("key disabled", StorageError, "KMS key.*enabled", 1),
+        ("key denied", StorageError, "KMS key.*kms:Decrypt", 1),
+        ("key throttled", StorageError, "throttling.*fewer --workers", 3),
     ],
 )
 def test_s3_errors_and_how_often_they_are_tried(s3, proxy, fault, kind, reason, requests):

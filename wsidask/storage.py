@@ -39,13 +39,20 @@ _FATAL = {
     **dict.fromkeys(["XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"], _FULL),
     "RequestTimeTooSkewed": "this machine's clock is too far from the server's; set it and run again",
 }
-_TRANSIENT_CODES = {
-    "RequestTimeout",
-    "SlowDown",
-    "Throttling",
-    "ConditionalRequestConflict",
-    "IncompleteBody",
-}
+_DENIED = "access was denied"
+_ARCHIVED = (
+    "the object is in an archive storage class (Glacier); restore it, wait until it is back, and run again"
+)
+_KMS_REFUSED = (
+    "the KMS key that encrypts the object was refused; check that the key is enabled, "
+    "and that these credentials have kms:Decrypt on it, and kms:GenerateDataKey to write"
+)
+_THROTTLED = "it is throttling requests, so run again later, with fewer --workers"
+_THROTTLING_CODE = re.compile(r"SlowDown|Throttl|TooManyRequests|RequestLimitExceeded")
+_TRANSIENT_CODE = re.compile(
+    "RequestTimeout|ConditionalRequestConflict|IncompleteBody|KMS.(KMSInternal|DependencyTimeout)|"
+    + _THROTTLING_CODE.pattern
+)
 _TRANSIENT_ERRNOS = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ENETDOWN, errno.EHOSTUNREACH}
 # Classes go by name, so that telling them apart imports neither botocore nor aiohttp.
 _TRANSIENT_CLASSES = {
@@ -54,6 +61,17 @@ _TRANSIENT_CLASSES = {
 }
 _CERTIFICATE_CLASSES = {"SSLCertVerificationError", "ClientConnectorCertificateError"}
 _HTTP_OPTIONS = {"headers", "auth", "cookies", "ssl", "proxy", "proxy_auth", "timeout", "get_client"}
+
+
+class HttpRefusal(Exception):
+    """A web server's error, with the code and the message in its body if it is an object store."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(status)
+        self.response = {
+            "ResponseMetadata": {"HTTPStatusCode": status},
+            "Error": {"Code": code, "Message": message},
+        }
 
 
 def redact(text: str) -> str:
@@ -72,9 +90,12 @@ def is_http(address: str) -> bool:
 
 
 def absolute(location: Location) -> str:
-    """An address that means the same in every process: an absolute path, or the URL as given."""
+    """An address that means the same in every process: an absolute path, or the URL as given.
+
+    Its separator is the slash on Windows too.
+    """
     address = os.fspath(location).removeprefix("file://")
-    return address if "://" in address else os.path.abspath(os.path.expanduser(address))
+    return address if "://" in address else os.path.abspath(os.path.expanduser(address)).replace(os.sep, "/")
 
 
 def public_url(location: Location) -> str:
@@ -162,20 +183,33 @@ def retrying[T](action: Callable[[], T], location: Location) -> T:
     raise failure
 
 
+def is_denied(error: StorageError) -> bool:
+    """Whether the credentials lack the right, so that trying again cannot help."""
+    return f": {_DENIED}; " in str(error)
+
+
 def _explained(error: Exception, location: Location) -> WsidaskError:
     url = public_url(location)
     if reason := _fatal_reason(error):
         return FatalStorageError(f"{url}: {reason}")
     cause = _root(error)
     status, code = _response(cause)
+    if code in ("InvalidObjectState", "BlobArchived"):
+        return StorageError(f"{url}: {_ARCHIVED}")
+    if status == 429 or _THROTTLING_CODE.search(code):
+        return StorageError(
+            f"{url}: the server answered {f'{status} {code}'.strip()}{AFTER_RETRIES}; {_THROTTLED}"
+        )
+    if _blames_kms(cause) and not _is_transient(error):
+        return StorageError(f"{url}: {_KMS_REFUSED}")
     if status in (404, 410) or (not status and isinstance(cause, FileNotFoundError | NotADirectoryError)):
         return NotFoundError(f"{url} does not exist")
-    if status in (401, 403):
-        signed = is_http(url) and "?" in os.fspath(location)
+    signed = is_http(url) and "?" in os.fspath(location)
+    if status in (401, 403) or (signed and code == "ExpiredToken"):
         hint = (
             "the signed URL has expired or is wrong" if signed else "check the credentials and their rights"
         )
-        return StorageError(f"{url}: access was denied; {hint}")
+        return StorageError(f"{url}: {_DENIED}; {hint}")
     if status == 400 and not code:
         return StorageError(f"{url}: the server answered 400; the credentials may have expired")
     reason = f"the server answered {status} {code}".strip() if status else _one_line(cause, location)
@@ -193,9 +227,19 @@ def _response(error: BaseException) -> tuple[int, str]:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         code = str(response.get("Error", {}).get("Code", ""))
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), code if code.isalpha() else ""
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), code if re.fullmatch(
+            r"[A-Za-z.]+", code
+        ) else ""
     status = getattr(error, "status", None) or getattr(error, "code", None)
     return status if isinstance(status, int) and 300 <= status < 600 else 0, ""
+
+
+def _blames_kms(error: BaseException) -> bool:
+    """A missing right to the key comes as a plain AccessDenied, and only its message names KMS."""
+    response = getattr(error, "response", None)
+    said = response.get("Error", {}) if isinstance(response, dict) else {}
+    is_named = re.search(r"\bkms:|\bKMS\b|customer master key", str(said.get("Message")))
+    return bool(is_named) or str(said.get("Code")).startswith("KMS")
 
 
 def _one_line(error: BaseException, location: Location) -> str:
@@ -212,6 +256,8 @@ def _fatal_reason(error: BaseException) -> str | None:
         return _FULL
     if isinstance(cause, RuntimeError) and "refreshed credentials are still expired" in str(cause):
         return _EXPIRED
+    if isinstance(cause, HttpRefusal):
+        return None  # Each signed URL has credentials of its own.
     return _FATAL.get(code or type(cause).__name__)
 
 
@@ -221,7 +267,7 @@ def _is_transient(error: BaseException) -> bool:
     cause = _root(error)
     status, code = _response(cause)
     if status:
-        return status in (408, 429) or (status >= 500 and status != 501) or code in _TRANSIENT_CODES
+        return status in (408, 429) or (status >= 500 and status != 501) or bool(_TRANSIENT_CODE.search(code))
     classes = {kind.__name__ for kind in type(cause).__mro__}
     if classes & _CERTIFICATE_CLASSES:
         return False

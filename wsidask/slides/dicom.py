@@ -4,7 +4,6 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -13,8 +12,9 @@ from pydicom import filereader, uid
 from wsidask.errors import SlideError
 from wsidask.slides.chunks import TRUNCATED
 from wsidask.slides.dicom_frames import Frames, Instance
+from wsidask.slides.files import in_parallel
 from wsidask.slides.quiet import quietly
-from wsidask.slides.ranges import PARALLEL_REQUESTS, HeaderStream, Source
+from wsidask.slides.ranges import HeaderStream, Source
 from wsidask.slides.resolution import microns, number
 from wsidask.slides.scenes import Image, Scene, joined, pick
 from wsidask.slides.slide import Slide
@@ -22,21 +22,34 @@ from wsidask.slides.slide import Slide
 # Its warnings quote the values that they are about.
 warnings.filterwarnings("ignore", module="pydicom")
 
-_SERIES_UID, _PIXEL_DATA = 0x0020000E, 0x7FE00010
+_SERIES_UID, _CONTAINER, _PIXEL_DATA = 0x0020000E, 0x00400512, 0x7FE00010
 
 
 def series_uid(source: Source) -> str | None:
+    """Empty for what is no microscope image, such as a report or an index. None if the header is damaged."""
     with HeaderStream(source) as stream, quietly():
         try:
-            return str(_header(stream, _SERIES_UID + 1).SeriesInstanceUID)
+            header = _header(stream, _SERIES_UID + 1)
+            kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
+            return str(header.SeriesInstanceUID) if "Microscop" in kind.name and "Image" in kind.name else ""
         except Exception:
             return None
 
 
+def container_identifier(source: Source) -> str:
+    """What the laboratory calls the glass, if the header says."""
+    with HeaderStream(source) as stream, quietly():
+        try:
+            name = str(_header(stream, _CONTAINER + 1).ContainerIdentifier)
+        except Exception:
+            return ""
+    return "" if name.lower() == "unknown" else name
+
+
 def open_dicom(sources: Sequence[Source], scene: int) -> Slide:
     """One scene of a series, from its VOLUME instances. LABEL, OVERVIEW and THUMBNAIL are left alone."""
-    with ThreadPoolExecutor(1 if sources[0].is_local else PARALLEL_REQUESTS) as pool:
-        instances = {one.header.get("SOPInstanceUID"): one for one in pool.map(_volume, sources) if one}
+    volumes = map(_volume, sources) if sources[0].is_local else in_parallel(_volume, sources)
+    instances = {one.header.get("SOPInstanceUID"): one for one in volumes if one}
     if not instances:
         raise SlideError("the DICOM series holds no whole slide image")
     files_of = defaultdict(list)

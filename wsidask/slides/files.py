@@ -1,8 +1,8 @@
 """What is known of a slide's files without opening them."""
 
 import os
-import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from stat import S_ISREG
@@ -13,6 +13,11 @@ import xxhash
 from wsidask.errors import FatalStorageError, NotFoundError, StorageError
 from wsidask.storage import AFTER_RETRIES, StorageOptions, is_http, locate, public_url, retrying
 
+TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+DICOM_MAGIC = b"DICM"
+"""It follows a preamble of 128 bytes."""
+
+_LISTED_FLAT = ("s3://", "s3a://", "gs://", "gcs://")
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -49,7 +54,16 @@ class SlideFile:
 
 
 def suffix_of(url: str) -> str:
-    return posixpath.splitext(url)[1].lower()
+    dot = url.rfind(".")
+    return url[dot:].lower() if dot > url.rfind("/") + 1 else ""
+
+
+def in_parallel[T, R](request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Make a request for each item, many at a time. The first error cancels the rest."""
+    if len(items) < 2:
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(request, items, buffersize=256))
 
 
 def stat_file(address: str, options: StorageOptions | None) -> SlideFile | None:
@@ -67,7 +81,7 @@ def stat_file(address: str, options: StorageOptions | None) -> SlideFile | None:
     except FatalStorageError:
         raise
     except StorageError as error:
-        if not str(error).endswith(AFTER_RETRIES):
+        if AFTER_RETRIES not in str(error):
             _raise_if_fatal(lambda: fs.cat_file(f"{path}/-", start=0, end=1), address)
         raise
     return None if info["type"] == "directory" else _from_info(address, info)
@@ -84,22 +98,46 @@ def _raise_if_fatal(get: Callable[[], object], address: str) -> None:
 
 
 def list_files(folder: str, options: StorageOptions | None, depth: int | None = None) -> list[SlideFile]:
-    """The files under a folder, down to a depth at which 1 is the folder's own. A missing one has none."""
+    """The files under a folder, down to a depth at which 1 is the folder's own. A missing one has none.
+
+    The list is complete, or there is an error.
+    """
     if is_http(folder):
         return []
     try:
         if "://" not in folder:
             return retrying(lambda: list(_walk(folder, depth, frozenset())), folder)
         fs, path = locate(folder, options)
-        found = retrying(lambda: fs.find(path, maxdepth=depth, detail=True), folder)
+        if depth is None and folder.startswith(_LISTED_FLAT):
+            found = retrying(lambda: list(fs.find(path, detail=True).values()), folder)
+        else:
+            found = _walk_remote(fs, path, depth, folder)
     except NotFoundError:
         return []
     inside, prefix = path.strip("/"), folder.rstrip("/")
     return [
-        _from_info(f"{prefix}/{name.lstrip('/').removeprefix(inside).lstrip('/')}", info)
-        for name, info in found.items()
-        if info["type"] != "directory" and name.strip("/") != inside
+        _from_info(f"{prefix}/{info['name'].lstrip('/').removeprefix(inside).lstrip('/')}", info)
+        for info in found
+        if info["type"] != "directory" and info["name"].strip("/") != inside and info["name"][-1] != "/"
     ]
+
+
+def _walk_remote(fs: Any, path: str, depth: int | None, address: str) -> list[Mapping[str, Any]]:
+    """fsspec's own walk leaves out, without a word, any folder that it fails to list."""
+
+    def entries(folder: str) -> list[Mapping[str, Any]]:
+        try:
+            listed = retrying(lambda: fs.ls(folder, detail=True), address)
+        except NotFoundError:
+            return []
+        return [info for info in listed if info["name"].strip("/") != folder.strip("/")]
+
+    found, folders = list[Mapping[str, Any]](), [path]
+    while folders and depth != 0:
+        level = [info for listed in in_parallel(entries, folders) for info in listed]
+        found += level
+        folders, depth = [info["name"] for info in level if info["type"] == "directory"], depth and depth - 1
+    return found
 
 
 def _from_info(address: str, info: Mapping[str, Any]) -> SlideFile:
@@ -116,17 +154,18 @@ def _walk(folder: str, depth: int | None, above: frozenset[str]) -> Iterator[Sli
     with os.scandir(folder) as entries:
         listed = list(entries)
     for entry in listed:
+        path = f"{folder.rstrip('/')}/{entry.name}"
         try:
             if entry.is_dir():
                 if depth != 1 and not is_litter(entry.name):
-                    yield from _walk(entry.path, depth and depth - 1, above | {real})
+                    yield from _walk(path, depth and depth - 1, above | {real})
             elif S_ISREG((status := entry.stat()).st_mode):
-                yield SlideFile.at(entry.path, status.st_size, status.st_mtime_ns)
+                yield SlideFile.at(path, status.st_size, status.st_mtime_ns)
         except OSError as error:
             if entry.is_symlink() or isinstance(error, FileNotFoundError):
-                yield SlideFile.unreachable(entry.path)
+                yield SlideFile.unreachable(path)
             else:
-                raise StorageError(f"{entry.path} cannot be listed: {error.strerror}") from None
+                raise StorageError(f"{path} cannot be listed: {error.strerror}") from None
 
 
 def is_litter(name: str) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NotASlideError, SlideError, SlideSetupError, WsidaskError
-from wsidask.slides.discovery import OPENSLIDE_SUFFIXES, stat
-from wsidask.slides.files import SlideFile
+from wsidask.slides.discovery import stat
+from wsidask.slides.files import DICOM_MAGIC, TIFF_MAGIC, SlideFile
+from wsidask.slides.kinds import OPENSLIDE_SUFFIXES, UNREAD_SUFFIXES
 from wsidask.slides.level import MemoryLevel
 from wsidask.slides.picture import open_bitmap, open_jpeg, open_png
 from wsidask.slides.quiet import quietly
@@ -18,8 +19,6 @@ from wsidask.slides.slide import Slide
 from wsidask.slides.stitched import open_stitched
 from wsidask.slides.tiff import OverlappingTiles, open_tiff
 from wsidask.storage import Location, StorageOptions
-
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def open_slide(file: SlideFile | Location, options: StorageOptions | None = None, scene: int = 0) -> Slide:
@@ -57,18 +56,23 @@ def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources
     def source_of(member: SlideFile) -> Source:
         return resources.enter_context(closing(Source(member, options)))
 
+    if name := UNREAD_SUFFIXES.get(file.suffix):
+        raise SlideError(
+            f"{name} ({file.suffix}) is not supported; "
+            "convert or export the slide to SVS, OME-TIFF or DICOM, such as with its scanner's software"
+        )
     if file.suffix in OPENSLIDE_SUFFIXES:
         return open_stitched(file, OPENSLIDE_SUFFIXES[file.suffix], resources)
     sources = [source_of(member) for member in file.members or [file]]
     source = max(sources, key=lambda source: source.size)
     head = source.head
-    if head[128:132] == b"DICM":  # Before TIFF: a file may be both.
+    if head[128:132] == DICOM_MAGIC:  # Before TIFF: a file may be both.
         try:
             from wsidask.slides.dicom import open_dicom
         except ImportError:
             raise SlideSetupError("DICOM needs an extra: pip install 'wsidask[dicom]'") from None
         return open_dicom(sources, scene)
-    if head.startswith(_TIFF):
+    if head.startswith(TIFF_MAGIC):
         try:
             return open_tiff(source, file.suffix, scene)
         except OverlappingTiles as vendor:
@@ -79,7 +83,5 @@ def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources
         return open_jpeg(source)
     if head[8:12] == b"WEBP" or (head.startswith(b"BM") and file.suffix == ".bmp"):
         return open_bitmap(source)
-    if file.suffix == ".isyntax":
-        raise SlideError("Philips iSyntax is not supported; export the slide as TIFF or DICOM")
     cause = "the content is of no known image format" if head else "the file is empty"
     raise NotASlideError(f"not a slide: {cause}")

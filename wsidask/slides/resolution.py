@@ -2,8 +2,11 @@
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
+
+from wsidask.progress import counted, log, some
 
 POSSIBLE_MPP = (0.05, 50.0)
 """Outside this range a figure is a writer's default, such as 72 dpi, and counts as missing."""
@@ -64,6 +67,19 @@ def doubt(mpp: float, longer_side_px: int, objective: float | None) -> str:
     if length_mm > (GLASS_MM if mpp > WHOLE_MOUNT_MPP else WHOLE_MOUNT_MM):
         return f"the scan would be {length_mm:,.0f} mm long"
     return ""
+
+
+def report_unused_mpp(given: float | None, stated: Mapping[str, float | None]) -> None:
+    """Warn if `--mpp` was not used for some of these slides, by name, because they have another figure."""
+    others = [(name, mpp) for name, mpp in stated.items() if mpp and given and not math.isclose(mpp, given)]
+    if others:
+        log.warning(
+            "--mpp %g was not used for %s whose own resolution is plausible: %s; "
+            "to override it, give a metadata table with an mpp column",
+            given,
+            counted(len(others), "slide"),
+            some([f"{name} ({mpp:.4g} µm/px)" for name, mpp in sorted(others)]),
+        )
 
 
 def number(text: object) -> float | None:

@@ -1,5 +1,6 @@
 """Formats whose tiles overlap or are scattered over several files, through the OpenSlide extra."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from threading import Lock
@@ -14,6 +15,8 @@ from wsidask.slides.resolution import microns
 from wsidask.slides.rgb import shrunk, to_rgb, white
 from wsidask.slides.slide import Slide
 
+SAFE_OPENSLIDE = (4, 0, 1)
+
 
 def open_stitched(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
     if file.suffix == ".mrxs" and len(file.members) < 2:
@@ -24,12 +27,16 @@ def open_stitched(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
         import openslide
     except ImportError:
         raise SlideSetupError(f"{vendor} needs an extra: pip install 'wsidask[openslide]'") from None
+    if tuple(map(int, re.findall(r"\d+", openslide.__library_version__))) < SAFE_OPENSLIDE:
+        raise SlideSetupError(
+            f"{vendor} needs OpenSlide 4.0.1 or later, which mends a vulnerability, and this is "
+            f"{openslide.__library_version__}: pip install --upgrade 'wsidask[openslide]'"
+        )
     try:
         handle = _Handle(file.address)
-    except openslide.OpenSlideError:
-        raise SlideError(
-            f"OpenSlide cannot read this {vendor} file: it is damaged or of another variant"
-        ) from None
+    except openslide.OpenSlideError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise SlideError(f"OpenSlide cannot read this {vendor} file: {reason}") from None
     resources.callback(handle.close)
     properties = handle.slide.properties
     if properties["openslide.vendor"] == "generic-tiff":
