@@ -194,3 +194,15 @@ def test_camelyon17_names_give_the_patient_even_under_its_own_table(match):
     matches = match(f"patient,stage\npatient_017.zip,pN1\n{slides[0]},itc\n{slides[1]},macro\n", slides)
     assert matches.patients == dict.fromkeys(slides, "patient_017")
     assert [row["stage"] for row in matches.values.values()] == ["itc", "macro"]
+
+
+def test_a_series_url_names_the_slides_in_its_folder(match):
+    slides = {"S1": "s3://idc/aa/1.dcm", "S1 (2)": "s3://idc/aa/1.dcm", "S2": "s3://idc/bb/2.dcm"}
+    matches = match("PatientID,series_aws_url\nP1,s3://idc/aa/*\nP2,s3://idc/bb/\nP3,s3://idc/*\n", slides)
+    assert matches.patients == {"S1": "P1", "S1 (2)": "P1", "S2": "P2"}
+    assert (matches.key_column, matches.keys["S2"]) == ("series_aws_url", "s3://idc/bb/")
+
+
+def test_text_is_stored_as_it_looks(match):
+    matches = match("slide,dx\na,in\xa0situ Mu\u0308ller\n", ["a.svs"])
+    assert matches.values["a.svs"]["dx"] == "in situ Müller"

@@ -91,10 +91,15 @@ class SlideNames:
         self._by_tail: dict[str, dict[str | None, list[str]]] = {}
 
     def link_slides(self, cells: Iterable[str]) -> Links:
-        """Link cells that each name one slide: by id, URL, trailing path, file name or stem."""
+        """Link cells that each name one slide: by id, URL, trailing path, file name or stem.
+
+        A folder's URL that ends in `/*` or `/`, as a DICOM series has, names the slides directly in it.
+        """
         agreeing, moved, shared = [], [], {}
         for cell in cells:
-            if cell in self._exact and len(namesakes := self._namesakes(cell)) > 1:
+            if cell.endswith(("/*", "/")) and (inside := self._by_folder.get(_path(cell.rstrip("*")))):
+                agreeing += [(cell, [slide_id], 0) for slide_id in inside]
+            elif cell in self._exact and len(namesakes := self._namesakes(cell)) > 1:
                 shared[cell] = namesakes
             elif cell in self._exact:
                 agreeing.append((cell, [self._exact[cell]], _EXACT if "/" in cell else 0))
@@ -159,6 +164,13 @@ class SlideNames:
             ]:
                 links.cells[slide_id] = found
         return links
+
+    @cached_property
+    def _by_folder(self) -> dict[str, list[str]]:
+        slides = defaultdict(list)
+        for slide_id, path in self._paths.items():
+            slides[path.rpartition("/")[0]].append(slide_id)
+        return slides
 
     @cached_property
     def _groups(self) -> dict[str, tuple[list[str], list[str]]]:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress, product
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,9 @@ class Matches:
     unmatched_rows: list[str]
     unmatched_slides: list[str]
     patient_column: str = ""
+    key_column: str = ""
+    keys: dict[str, str] = field(default_factory=dict)
+    """The cell of the key column by which each slide was matched."""
 
 
 def match_metadata(
@@ -102,6 +106,8 @@ def match_metadata(
         unmatched_rows=[cell or f"(no {key})" for cell in cells[key] if cell not in matched],
         unmatched_slides=[slide_id for slide_id in slides if slide_id not in rows],
         patient_column=patient or "",
+        key_column=key,
+        keys={slide_id: own[0] for slide_id, own in links.cells.items()},
     )
 
 
@@ -231,7 +237,7 @@ def _typed(column: list[str], keys: list[str], decimal_comma: bool) -> Sequence[
         numbers = as_numbers(texts, decimal_comma)
         if None not in numbers.values():
             return [numbers.get(cell) for cell in column]
-    return [cell or None for cell in column]
+    return [unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ") or None for cell in column]
 
 
 def _resolutions(column: list[str], keys: list[str], matched: set[str]) -> list[float | None]:

@@ -62,7 +62,9 @@ def _decoded(content: bytes, location: Location) -> str:
 
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if "\0" in text or decoded.contains_replacement_characters or not re.match("utf|windows-1252", encoding):
+    if "\0" in text:
+        raise InputError('it holds NUL bytes, so it is damaged or not a table; save it as "CSV UTF-8"')
+    if decoded.contains_replacement_characters or not re.match("utf|windows-1252", encoding):
         raise InputError('it is not text in UTF-8, UTF-16 or Windows-1252; save it as "CSV UTF-8"')
     if encoding == "windows-1252":
         log.warning(
