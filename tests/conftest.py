@@ -46,8 +46,18 @@ def s3(s3_endpoint):
 
 @pytest.fixture(scope="module")
 def client():
-    """One local cluster for a module's many small runs."""
-    from wsidask.cluster.connect import cluster
+    """A Dask cluster inside this process, for a module's many small runs."""
+    from distributed import Client, LocalCluster
 
-    with cluster(None, None, 1) as running:
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with (
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", memory_limit=0, **local
+        ) as cluster,
+        Client(cluster, set_as_default=False) as running,
+    ):
         yield running

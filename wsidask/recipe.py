@@ -1,5 +1,6 @@
-"""How a store turns pixels into codes. It is fixed when the store is created."""
+"""How a store turns pixels into codes. It is fixed when the store is created, but scales can be added."""
 
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -7,6 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from wsidask.errors import InputError
+
+OVERVIEW_MPP = 4.0
+"""The second scale of a store for which no size or scale of tile was chosen."""
+
+type Scales = float | Iterable[float]
+"""One or more, in µm/px."""
 
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,22 +79,46 @@ def check_mpp(mpp: float | None) -> None:
         raise InputError(f"--mpp is in µm/px, from 0.01 to 1000, and cannot be {mpp!r}")
 
 
-def choose_recipe(stored: Recipe | None, preset: str | None = None, **options: Any) -> Recipe:
-    """The recipe that the options ask for, which must agree with the store's if it has one."""
+def choose_recipe(
+    stored: Recipe | None,
+    preset: str | None = None,
+    *,
+    tile_mpp: Scales | None = None,
+    add_scale: Scales | None = None,
+    **options: Any,
+) -> Recipe:
+    """The recipe that the options ask for. If the store has one, they must agree with it, or add scales."""
     if preset is not None and preset not in PRESETS:
         raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
-    asked = PRESETS.get(preset or "", {}) | {name: v for name, v in options.items() if v is not None}
+    main, *others = _listed(tile_mpp) or [None]
+    given = {name: value for name, value in (options | {"tile_mpp": main}).items() if value is not None}
+    asked = PRESETS.get(preset or "", {}) | given
     if stored is None:
         if asked.get("encoder", "texture") != "texture":  # Only there is the contrastive hash known to gain.
             asked.setdefault("hasher", "itq")
-        return Recipe(**asked)
+        if not asked.keys() & {"tile_px", "tile_mpp"} and asked.get("encoder") != "imported":
+            others = [OVERVIEW_MPP]
+        return _with_scales(Recipe(**asked), [*others, *_listed(add_scale)])
     for name, value in asked.items():
         if value != getattr(stored, name):
-            given = f"--{name.replace('_', '-')} {value}"
-            if options.get(name) is None:
-                given = f"--preset {preset}, with its {given},"
+            flag = f"--{name.replace('_', '-')} {value}"
+            cause = flag if name in given else f"--preset {preset}, with its {flag},"
+            way_out = f"give --add-scale {value}, " * (name == "tile_mpp" and value not in stored.scales)
             raise InputError(
-                f"{given} conflicts with this store's {getattr(stored, name)}; "
-                "leave the option out, or index into a new store"
+                f"{cause} conflicts with this store's {getattr(stored, name)}; "
+                f"leave the option out, {way_out}or index into a new store"
             )
-    return stored
+    recipe = _with_scales(stored, _listed(add_scale))
+    for other in others:
+        recipe.scale_number(other)
+    return recipe
+
+
+def _listed(scales: Scales | None) -> list[Any]:
+    several = isinstance(scales, Iterable) and not isinstance(scales, str)
+    listed: list[Any] = [] if scales is None else [*scales] if several else [scales]  # type: ignore[misc]
+    return [float(scale) if isinstance(scale, Real) else scale for scale in listed]
+
+
+def _with_scales(recipe: Recipe, more: Iterable[float]) -> Recipe:
+    return replace(recipe, other_mpps=tuple(dict.fromkeys([*recipe.scales, *more]))[1:])

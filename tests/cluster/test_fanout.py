@@ -29,7 +29,7 @@ def resident(client):
     """For each worker, the identity of each segment object that it holds, by path."""
 
     def look(dask_worker):
-        held = getattr(dask_worker.extensions.get("wsidask"), "_held", {}).values()
+        held = getattr(dask_worker.plugins.get("wsidask-shards"), "held", {}).values()
         return {ref.path: id(segment) for each in held for ref, (segment, _) in each.snapshot._held.items()}
 
     return client.run(look)

@@ -14,7 +14,7 @@ from wsidask.archive import host_checks
 from wsidask.archive.archive import listed, store_objects
 from wsidask.archive.host_checks import Check, Exam, Finding, attempt
 from wsidask.archive.rows import Row, Rows
-from wsidask.cluster.connect import CONNECT_SECONDS, INDEX_RESOURCE, QUERY_RESOURCE, cluster, workers_of
+from wsidask.cluster.connect import CONNECT_SECONDS, INDEX_RESOURCE, QUERY_RESOURCE, connect, workers_of
 from wsidask.cluster.fanout import Fanout, Silence
 from wsidask.encoding import Model
 from wsidask.errors import ClusterError, InputError, WsidaskError
@@ -79,7 +79,7 @@ def doctor(
         if client is not None or scheduler is not None:
             try:
                 hosts |= _cluster(
-                    stack.enter_context(cluster(client, scheduler, None)), checks, hosts["client"]
+                    client or stack.enter_context(connect(str(scheduler))), checks, hosts["client"]
                 )
             except ClusterError as error:
                 hosts["scheduler"] = {"answers": Finding("fault", str(error))}

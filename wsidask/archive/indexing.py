@@ -4,20 +4,25 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
 from wsidask.archive.archive import Archive, listed, store_objects
+from wsidask.archive.workers import task_queue
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.metadata import MetadataSource
+from wsidask.catalogue.metadata import Descriptions, MetadataSource
+from wsidask.catalogue.names import assign_ids
 from wsidask.encoding import Model
 from wsidask.errors import InputError, NotASlideError, WsidaskError
+from wsidask.ingest.encode import Encoded
 from wsidask.ingest.feature_files import Importing, first_kind
 from wsidask.ingest.plan import Intake, Plan, plan
 from wsidask.ingest.read import Reading
+from wsidask.ingest.refit import Fitter
+from wsidask.ingest.supervision import Supervision
 from wsidask.progress import counted, log, some
-from wsidask.recipe import Recipe, check_mpp, choose_recipe
+from wsidask.recipe import Recipe, Scales, check_mpp, choose_recipe
 from wsidask.slides import SLIDE_SUFFIXES, SlideFile, discover, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.garbage import collect
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _MOST_RESTARTS = 20
+_RECIPE_OPTIONS = ("preset", "tile_px", "tile_mpp", "add_scale", "mask", "encoder", "hasher", "bits")
 
 
 class IndexOptions(TypedDict, total=False):
@@ -41,7 +47,8 @@ class IndexOptions(TypedDict, total=False):
     mpp: float | None
     mask: str | None
     tile_px: int | None
-    tile_mpp: float | None
+    tile_mpp: Scales | None
+    add_scale: Scales | None
     encoder: str | None
     hasher: str | None
     bits: int | None
@@ -142,12 +149,14 @@ class _Run:
 
     def take_in(self, sources: Sequence[Location], reading: type[Reading]) -> Archive:
         options, writer = self.options, self.writer
-        model, fit, importing = self._model(), writer.manifest.fit, reading is Importing
+        (recipe, model), fit, importing = self._model(), writer.manifest.fit, reading is Importing
         if importing and not fit and model.learns_from_tiles:
             raise InputError(
                 f"--encoder {model.recipe.encoder} learns from pixels, so it made no such features"
             )
-        if not sources:
+        if len(recipe.scales) > 1 and (importing or any(entry.imported for entry in writer.entries.values())):
+            raise InputError("imported features have one scale, so they cannot share a store with others")
+        if not sources and not (fit and options.get("add_scale")):
             raise InputError("name at least one slide, folder, glob or table to index")
         table = MetadataSource(
             options.get("metadata"),
@@ -157,14 +166,15 @@ class _Run:
             options.get("columns"),
         )
         urls = [public_url(source) for source in sources]
-        files = discover(sources, self.storage, set(FEATURE_SUFFIXES) if importing else SLIDE_SUFFIXES)
+        suffixes = set(FEATURE_SUFFIXES) if importing else SLIDE_SUFFIXES
+        files = discover(sources, self.storage, suffixes) if sources else []
         if importing:
             self.kind = fit.settings if fit else first_kind(files, self.storage)
         read = partial(Importing, kind=self.kind) if importing else reading
         intake = Intake(
             urls, files, self.storage, table, options.get("mpp"), bool(options.get("restore")), read
         )
-        if not importing and urls == [files[0].url] and urls[0] not in writer.urls:
+        if not importing and files and urls == [files[0].url] and urls[0] not in writer.urls:
             _refuse_stranger(files[0], self.storage)
         before = writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
@@ -189,30 +199,25 @@ class _Run:
         archive.last_run = self._report(planned)
         return archive
 
-    def _model(self) -> Model:
+    def _model(self) -> tuple[Recipe, Model]:
+        """The recipe that the store is to have, and its main scale's model, fitted or not."""
         manifest, options = self.writer.manifest, self.options
         if manifest.recipe and not manifest.fit:
             raise InputError(f"{self.writer.objects.url} holds bare codes; index slides into another store")
-        asked = {name: options.get(name) for name in Recipe.__struct_fields__}
-        recipe = choose_recipe(manifest.recipe, options.get("preset"), **asked)
-        return (
-            read_model(self.writer.objects, manifest)
-            if manifest.fit
-            else Model.create(recipe).noting(self.kind)
-        )
+        asked: dict[str, Any] = {name: options.get(name) for name in _RECIPE_OPTIONS}
+        recipe = choose_recipe(manifest.recipe, **asked)
+        if manifest.fit:
+            return recipe, read_model(self.writer.objects, manifest)
+        return recipe, Model.create(recipe.at(0)).noting(self.kind)
 
     def _carry_out(self, planned: Plan) -> None:
         options, writer = self.options, self.writer
-        if not planned.jobs:
+        adding = writer.manifest.fit and (options.get("add_scale") or writer.manifest.unfinished_scales)
+        if not planned.jobs and not adding:
             self._amend(planned)
             return
-        from wsidask.cluster.connect import cluster
-        from wsidask.cluster.tasks import Tasks
-        from wsidask.ingest.refit import Fitter
-        from wsidask.ingest.run import ingest
-        from wsidask.ingest.supervision import Supervision
-
-        model, keep = self._model(), bool(options.get("keep_features")) or writer.manifest.keep_features
+        recipe, model = self._model()
+        keep = bool(options.get("keep_features")) or writer.manifest.keep_features
         entries = [
             *map(planned.descriptions.apply, writer.entries.values()),
             *(job.entry for job in planned.jobs),
@@ -220,13 +225,11 @@ class _Run:
         supervision = Supervision.gather(
             model, entries, options.get("label_column"), options.get("annotations"), self.storage
         )
-        with (
-            cluster(options.get("client"), options.get("scheduler"), options.get("workers")) as client,
-            Tasks(client) as tasks,
-        ):
+        with task_queue(options.get("client"), options.get("scheduler"), options.get("workers")) as tasks:
             self._amend(planned)
             fitter = Fitter(writer, tasks, supervision, self.storage, keep, options.get("progress", True))
-            for entry in ingest(fitter.prepare(model, planned.jobs), planned.jobs, planned.descriptions):
+            admit = partial(_admit, writer, planned.descriptions)
+            for entry in fitter.index(recipe, model, planned.jobs, admit, fill_scales=bool(adding)):
                 self.outcomes[entry.url] = entry
 
     def _amend(self, planned: Plan) -> None:
@@ -262,7 +265,7 @@ class _Run:
         standing = [entry for entry in planned.unchanged if entry.url not in self.outcomes]
         for entry in self.outcomes.values():
             if entry.state != "failed":
-                (run.indexed if entry.tiles else run.empty).append(
+                (run.indexed if entry.coded else run.empty).append(
                     self.writer.urls.get(entry.url, entry.slide_id)
                 )
                 run.tiles += entry.tiles
@@ -279,6 +282,10 @@ class _Run:
             log.warning("%s failed: %s", slide_id, reason)
         if partly := sorted(e.slide_id for e in self.outcomes.values() if e.state == "partial"):
             log.warning("slides that were read only in part, as `wsidask slides` explains: %s", some(partly))
+        if off := sorted(e.slide_id for e in self.outcomes.values() if e.coded and not e.key):
+            log.warning(
+                "slides too coarse or small for the main scale, which have only others: %s", some(off)
+            )
         if run.empty:
             log.warning("slides with no tile of tissue: %s", some(run.empty))
         if copies := _copies(self.writer.entries.values(), self.outcomes.values()):
@@ -287,3 +294,37 @@ class _Run:
             log.warning("slides whose files have vanished, and which stay searchable: %s", some(run.vanished))
         log.info("%s", run)
         return run
+
+
+def _admit(writer: Writer, descriptions: Descriptions, done: Sequence[Encoded]) -> Change:
+    """Fit finished slides into the catalogue as it is now, which other writers may have changed."""
+    put: dict[str, Entry] = {}
+    for entry in (entry for encoded in done for entry in encoded.entries if not entry.scene):
+        if entry.scenes > 1 and entry.coded:
+            entry = replace(
+                entry, state="partial", reason=f"only the largest of its {entry.scenes} scans was read"
+            )
+        current = writer.entry_at(entry.url)
+        if current:
+            if current.coded and _passing(entry, current):
+                continue
+            new = entry.inheriting(current)
+        elif entry.url in writer.removals or entry.content in writer.removals:
+            continue
+        elif entry.slide_id in writer.entries or entry.slide_id in put:
+            others = [*writer.entries.values(), *put.values()]
+            new = replace(entry, slide_id=assign_ids([entry.url], others)[entry.url])
+        else:
+            new = entry
+        if (new := descriptions.apply(new, entry.slide_id)) != current:
+            put[new.slide_id] = new
+    return Change(put=list(put.values()), add=[ref for encoded in done for ref in encoded.segments])
+
+
+def _passing(entry: Entry, current: Entry) -> bool:
+    """Whether a failure says nothing against the codes that the slide already has."""
+    return (
+        entry.state == "failed"
+        and not entry.settled_by
+        and (entry.stamp == current.stamp or not entry.width_px)
+    )

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from wsidask.archive.archive import listed
 from wsidask.archive.rows import Row, Rows
+from wsidask.archive.workers import task_queue
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.metadata import MetadataSource
 from wsidask.catalogue.names import assign_ids
-from wsidask.cluster.connect import cluster
-from wsidask.cluster.tasks import Tasks
 from wsidask.encoding import Model
-from wsidask.ingest.encode import Job
+from wsidask.ingest.jobs import Job
 from wsidask.ingest.moves import copy_digests
-from wsidask.ingest.read import Reading, Resolution
-from wsidask.ingest.survey import Survey
+from wsidask.ingest.read import Cut, Reading, Resolution
+from wsidask.ingest.survey import survey_files
 from wsidask.progress import counted
-from wsidask.recipe import check_mpp, choose_recipe
+from wsidask.recipe import Scales, check_mpp, choose_recipe
 from wsidask.slides import discover
 from wsidask.storage import Location, StorageOptions
 
@@ -48,7 +48,7 @@ def survey(
     key_column: str | None = None,
     mpp: float | None = None,
     tile_px: int | None = None,
-    tile_mpp: float | None = None,
+    tile_mpp: Scales | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     client: Client | None = None,
@@ -56,7 +56,9 @@ def survey(
 ) -> Surveyed:
     """Which slides are readable and at what resolution, which will fail and why, and the size of a run."""
     check_mpp(mpp)
-    model = Model.create(choose_recipe(None, tile_px=tile_px, tile_mpp=tile_mpp))
+    recipe = choose_recipe(None, tile_px=tile_px, tile_mpp=tile_mpp)
+    input_px = Model.create(recipe.at(0)).input_px
+    cuts = [Cut(scale, recipe.at(scale), input_px) for scale in range(len(recipe.scales))]
     files = discover(listed(sources), storage_options)
     ids = assign_ids((file.url for file in files), [])
     table = MetadataSource(metadata, storage_options, key_column, columns=())
@@ -68,6 +70,6 @@ def survey(
     for file in files:
         entry = descriptions.apply(Entry(slide_id=ids[file.url], url=file.url, state="failed"))
         jobs.append(Job(entry, Reading(file, Resolution.of(entry.metadata, mpp), storage_options)))
-    with cluster(client, scheduler, workers) as running, Tasks(running) as tasks:
-        found = tasks.map(Survey(model.recipe, model.input_px, run) for run in tasks.spread(jobs))
+    with task_queue(client, scheduler, workers) as tasks:
+        found = tasks.map(partial(survey_files, cuts, run) for run in tasks.split(jobs))
     return Surveyed((Row({c: facts.get(c) for c in COLUMNS}) for run in found for facts in run), COLUMNS)

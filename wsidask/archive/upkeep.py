@@ -69,12 +69,11 @@ def compact(writer: Writer, grace_hours: float, client: Client | None, workers: 
         with suppress(OutdatedError), reading_version(writer.objects, writer.manifest.version):
             if not (sources := untidy(writer)):
                 break
-            from wsidask.cluster.connect import cluster
-            from wsidask.cluster.tasks import Tasks
-            from wsidask.ingest.merge import Merging
+            from wsidask.archive.workers import task_queue
+            from wsidask.ingest.merge import Merges
 
-            with cluster(client, None, workers) as running, Tasks(running) as tasks:
-                Merging(writer, tasks).run(sources)
+            with task_queue(client, None, workers) as tasks:
+                Merges(writer, tasks).run(sources)
             if not set(sources) & set(writer.manifest.segments):
                 break
         writer.refresh()
@@ -91,12 +90,11 @@ def refit(
     options: StorageOptions | None,
     progress: bool,
 ) -> None:
-    from wsidask.cluster.connect import cluster
-    from wsidask.cluster.tasks import Tasks
+    from wsidask.archive.workers import task_queue
     from wsidask.ingest.refit import Fitter
     from wsidask.ingest.supervision import Supervision
 
     model = read_model(writer.objects, writer.manifest)
     supervision = Supervision.gather(model, writer.entries.values(), label_column, annotations, options)
-    with cluster(client, None, workers) as running, Tasks(running) as tasks:
-        Fitter(writer, tasks, supervision, options, writer.manifest.keep_features, progress).refit(model)
+    with task_queue(client, None, workers) as tasks:
+        Fitter(writer, tasks, supervision, options, writer.manifest.keep_features, progress).refit()

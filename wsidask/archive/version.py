@@ -36,14 +36,20 @@ class Version:
     ) -> None:
         self.snapshot, self.slide_options, self.fanout = snapshot, slide_options, fanout
         self._stored_recipe = snapshot.manifest.recipe or Recipe()
-        self.scales = self._stored_recipe.scales
-        """The µm/px of all the store's scales, the main one first."""
+        unfinished = snapshot.manifest.unfinished_scales
+        self.scales = tuple(mpp for n, mpp in enumerate(self._stored_recipe.scales) if n not in unfinished)
+        """The µm/px of the scales that can be searched, the main one first."""
         self.recipe = self._stored_recipe.at(snapshot.scale) if snapshot.scale else self._stored_recipe
         self._by_scale = {snapshot.scale: self}
 
     def at(self, tile_mpp: float | None) -> Version:
         """The same version, with the same slide numbers, at one of its scales. None is the main one."""
         scale = 0 if tile_mpp is None else self._stored_recipe.scale_number(tile_mpp)
+        if scale in self.snapshot.manifest.unfinished_scales:
+            raise InputError(
+                f"the scale of {tile_mpp} µm/px is still being added; if that run was interrupted, "
+                f"`wsidask index --add-scale {tile_mpp}` goes on with it"
+            )
         if scale not in self._by_scale:
             other = Version(self.snapshot.at(scale), self.slide_options, self.fanout)
             other._by_scale, self._by_scale[scale] = self._by_scale, other
@@ -66,9 +72,10 @@ class Version:
     def run[T](self, works: Iterable[Callable[[], T]]) -> list[T]:
         """The results, in order, of picklable works that read or embed pixels: on workers or threads."""
         if self.fanout:
-            from wsidask.cluster.tasks import Tasks
+            from wsidask.cluster.runner import DaskRunner
+            from wsidask.ingest.tasks import Tasks
 
-            with Tasks(self.fanout.client) as tasks:
+            with Tasks(DaskRunner(self.fanout.client, priority=1)) as tasks:
                 return tasks.map(works)
         with ThreadPoolExecutor(THREADS) as pool:
             return list(pool.map(call, works))

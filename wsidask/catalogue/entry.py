@@ -82,9 +82,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
     def recoded(self, codings: Mapping[int, Coding]) -> Entry:
         """With these codings, by the scale's number, in place of its own."""
-        main, *others = (
-            coding for _, coding in sorted((dict(enumerate(self.codings)) | {**codings}).items())
-        )
+        merged = {**dict(enumerate(self.codings)), **codings}
+        main, *others = (merged[scale] for scale in range(len(merged)))
         return msgspec.structs.replace(
             self, tiles=main.tiles, key=main.key, features=main.features, other_codings=tuple(others)
         )

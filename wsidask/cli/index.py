@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import typer
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 import wsidask
 from wsidask.cli import options
@@ -29,8 +29,13 @@ def _resumable() -> Iterator[None]:
 @app.command("index", help="Index slides. Run it again, and it does only what is left.")
 def index(
     context: typer.Context,
-    sources: options.Sources,
     store: Annotated[str, Option(metavar="URL", help="The archive's folder or URL.")],
+    sources: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="SOURCE...", help="Files, folders, globs or tables of URLs. --add-scale needs none."
+        ),
+    ] = None,
     metadata: Annotated[
         str | None, Option(metavar="TABLE", help="Diagnoses and other facts, a row a slide.")
     ] = None,
@@ -42,7 +47,10 @@ def index(
         Literal["auto", "none"] | None, Option(help="Leave out glass and ink. [default: auto]")
     ] = None,
     tile_px: options.TilePx = None,
-    tile_mpp: options.TileMpp = None,
+    tile_mpp: options.TileMpps = None,
+    add_scale: Annotated[
+        list[float] | None, Option(help="Add a scale, in µm/px, to the store and to every slide in it.")
+    ] = None,
     encoder: Annotated[
         str | None, Option(help="texture (default), sift, histogram, cooccurrence, or a model.")
     ] = None,
@@ -66,10 +74,12 @@ def index(
     store_option: options.StoreOption = None,
 ) -> None:
     options.one_cluster(workers, scheduler)
+    if not sources and not add_scale:
+        raise BadParameter("name at least one slide, folder, glob or table", param_hint="SOURCE...")
     with (
         _resumable(),
         (wsidask.import_features if context.info_name == "import" else wsidask.index)(
-            sources,
+            sources or [],
             store,
             metadata=metadata,
             key_column=key_column,
@@ -79,6 +89,7 @@ def index(
             mask=mask,
             tile_px=tile_px,
             tile_mpp=tile_mpp,
+            add_scale=add_scale,
             encoder=encoder,
             hasher=hasher,
             bits=bits,
@@ -104,7 +115,7 @@ def survey(
     key_column: options.KeyColumn = None,
     mpp: options.Mpp = None,
     tile_px: options.TilePx = None,
-    tile_mpp: options.TileMpp = None,
+    tile_mpp: options.TileMpps = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     form: options.Format = "table",

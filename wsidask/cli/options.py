@@ -14,7 +14,7 @@ Store = Annotated[str, Argument(metavar="STORE", help="The archive's folder or U
 Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or tables of URLs.")]
 Format = Annotated[Literal["table", "json", "csv"], Option("--format", help="What to print.")]
 Mpp = Annotated[float | None, Option(help="The µm/px of files that state none, or an implausible one.")]
-Workers = Annotated[int | None, Option(min=1, help="Cores of the local cluster. [default: all]")]
+Workers = Annotated[int | None, Option(min=1, help="How many of this machine's cores to use. [default: all]")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler to use.")]
 Where = Annotated[
     list[str] | None,
@@ -31,6 +31,12 @@ Annotations = Annotated[
 ]
 TilePx = Annotated[int | None, Option(help="A tile's side in pixels. [default: 256]")]
 TileMpp = Annotated[float | None, Option(help="A tile's resolution in µm/px. [default: 1.0]")]
+TileMpps = Annotated[
+    list[float] | None,
+    Option(
+        "--tile-mpp", help="A scale in µm/px. Repeat it for several, the main one first. [default: 1.0, 4.0]"
+    ),
+]
 StorageOption = Annotated[
     list[str] | None,
     Option(metavar="KEY=VALUE", help="An fsspec option: endpoint_url=..., profile=..., anon=true."),

@@ -1,1 +1,1 @@
-"""Ingest and search on Dask. Modules that need Dask import it themselves, so the rest stay light."""
+"""Only what needs Dask: connecting, running tasks, shards that stay on workers, and queries across them."""

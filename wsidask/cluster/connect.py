@@ -1,20 +1,14 @@
-"""Reaching a cluster, or starting one."""
+"""Reaching a cluster."""
 
 import asyncio
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from logging import ERROR
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, Security
 from distributed.comm import core as comm
-from threadpoolctl import threadpool_limits
 
-from wsidask.errors import ClusterError, InputError
-from wsidask.ingest import decoders
+from wsidask.errors import ClusterError
 from wsidask.storage import redact
 
 CONNECT_SECONDS = 10
@@ -43,20 +37,6 @@ async def _greet(scheduler: str) -> None:
     await (await asyncio.wait_for(greeting, CONNECT_SECONDS + 1)).close()
 
 
-@contextmanager
-def cluster(client: Client | None, scheduler: str | None, workers: int | None) -> Iterator[Client]:
-    """The client that was given, one for the scheduler that was named, or one for a new local cluster."""
-    if sum(choice is not None for choice in (client, scheduler, workers)) > 1:
-        raise InputError("give only one of --workers, --scheduler and a client")
-    if workers is not None and not 1 <= workers <= 1024:
-        raise InputError(f"--workers must be from 1 to 1024, not {workers}")
-    if client is not None:
-        yield client
-    else:
-        with connect(scheduler) if scheduler else _local(workers or CPU_COUNT) as started:
-            yield started
-
-
 def workers_of(client: Client) -> dict[str, dict[str, Any]]:
     """What the scheduler knows of each worker, by address."""
 
@@ -70,37 +50,3 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
         return dict(client.sync(ask)["workers"])
     except OSError as error:
         raise ClusterError(f"the scheduler does not answer: {str(error) or 'timed out'}") from None
-
-
-@contextmanager
-def _local(cores: int) -> Iterator[Client]:
-    """A cluster inside this process, with a decoder process for each thread.
-
-    A script needs no `__main__` guard to start it, and throwaway TLS keys keep out the host's other users.
-    """
-    quiet = {
-        "distributed.admin.tick.limit": "1h",
-        "distributed.scheduler.http.routes": [],
-        "distributed.worker.http.routes": [],
-        "distributed.worker.profile.enabled": False,
-    }
-    try:
-        with (
-            dask.config.set(quiet),
-            threadpool_limits(1),
-            LocalCluster(
-                n_workers=1,
-                threads_per_worker=cores,
-                processes=False,
-                host="127.0.0.1",
-                security=True,
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                silence_logs=ERROR,
-            ) as local,
-            Client(local, set_as_default=False) as client,
-        ):
-            yield client
-    finally:
-        decoders.close_idle()

@@ -11,9 +11,9 @@ from distributed import Client
 from numpy.typing import NDArray
 
 from wsidask.cluster.connect import QUERY_RESOURCE, workers_of
-from wsidask.cluster.parcels import Parcel, deliver_now, unwrap
-from wsidask.cluster.placement import place
-from wsidask.cluster.resident import Forget, Lookup, Reply
+from wsidask.cluster.messages import Message, pack, perform_now, unpack
+from wsidask.cluster.placement import Capacity, place
+from wsidask.cluster.resident import Forget, Lookup, Reply, ResidentShards
 from wsidask.errors import ClusterError
 from wsidask.progress import some
 from wsidask.store.snapshot import ShardWork, Snapshot
@@ -24,6 +24,7 @@ PING_SECONDS, SILENCE_SECONDS, SHUN_SECONDS = 1, 8, 60
 class Fanout:
     def __init__(self, client: Client) -> None:
         self.client = client
+        self._registered = False
         self._shunned: dict[str, float] = {}
         self._placed: tuple[object, dict[str, list[int]]] = (None, {})
 
@@ -32,16 +33,24 @@ class Fanout:
         manifest, packed = snapshot.manifest, np.packbits(eligible).tobytes()
         missing = {number for number, ref in enumerate(manifest.segments) if ref.scale == snapshot.scale}
         found, lost = list[T](), list[str]()
+        self._register()
         while missing:
-            if not (limits := self._workers(lost)):
+            if not (workers := self._workers(lost)):
                 cause = f"{some(lost)} did not answer" if lost else "the scheduler has no workers"
                 paths = [manifest.segments[number].path for number in sorted(missing)]
                 raise ClusterError(f"{cause}, so these were not searched: {some(paths)}")
             lookups = {
                 worker: Lookup(
-                    snapshot.objects, manifest.version, manifest.commit, share, wanted, work, packed
+                    snapshot.objects,
+                    manifest.version,
+                    manifest.commit,
+                    workers[worker],
+                    share,
+                    wanted,
+                    work,
+                    packed,
                 )
-                for worker, share in self._shares(snapshot, limits).items()
+                for worker, share in self._shares(snapshot, workers).items()
                 if (wanted := [number for number in share if number in missing])
             }
             for worker, reply in self.ask(lookups).items():
@@ -55,6 +64,7 @@ class Fanout:
 
     def forget(self, snapshot: Snapshot) -> list[str]:
         """Have the workers drop what the store has collected. Returns those that did not answer."""
+        self._register()
         replies = self.ask(dict.fromkeys(workers_of(self.client), Forget(snapshot.objects)))
         return [worker for worker, reply in replies.items() if isinstance(reply, Silence)]
 
@@ -62,14 +72,25 @@ class Fanout:
         """Run each work on its worker, now. A worker that is dead or frozen gives a `Silence`."""
 
         async def ask_all() -> list[bytes | None]:
-            return await asyncio.gather(*(self._ask(worker, Parcel(work)) for worker, work in works.items()))
+            return await asyncio.gather(*(self._ask(worker, pack(work)) for worker, work in works.items()))
 
         replies = zip(works, self.client.sync(ask_all), strict=True)
-        return {worker: Silence() if reply is None else unwrap(reply) for worker, reply in replies}
+        return {worker: Silence() if reply is None else unpack(reply) for worker, reply in replies}
 
-    async def _ask(self, worker: str, parcel: Parcel) -> bytes | None:
+    def _register(self) -> None:
+        """A worker that is frozen or lacks wsidask spoils this call, and is named when it is next asked."""
+
+        async def register() -> None:
+            await asyncio.wait_for(self.client.register_plugin(ResidentShards()), SILENCE_SECONDS)
+
+        if not self._registered:
+            with suppress(Exception):
+                self.client.sync(register)
+            self._registered = True
+
+    async def _ask(self, worker: str, message: Message) -> bytes | None:
         """A query may rightly take minutes, so it has no time limit while its worker answers pings."""
-        call = asyncio.ensure_future(self.client.run(deliver_now, parcel, workers=[worker]))
+        call = asyncio.ensure_future(self.client.run(perform_now, message, workers=[worker]))
         try:
             with suppress(OSError):
                 while not (await asyncio.wait([call], timeout=PING_SECONDS))[0]:
@@ -83,15 +104,19 @@ class Fanout:
             call.cancel()
         return None
 
-    def _workers(self, lost: list[str]) -> dict[str, int]:
-        """The memory limits of the workers to use: those kept for queries if any are, less the silent."""
+    def _workers(self, lost: list[str]) -> dict[str, Capacity]:
+        """The workers to use: those kept for queries if any are, less the silent."""
         workers = workers_of(self.client)
         chosen = [name for name, w in workers.items() if QUERY_RESOURCE in w["resources"]] or list(workers)
         chosen = [name for name in chosen if name not in lost]
         trusted = [name for name in chosen if self._shunned.get(name, 0) < time.monotonic()]
-        return {name: workers[name]["memory_limit"] or 0 for name in trusted or chosen}
+        return {
+            name: Capacity(workers[name]["nthreads"], workers[name]["memory_limit"] or 0)
+            for name in trusted or chosen
+        }
 
-    def _shares(self, snapshot: Snapshot, limits: dict[str, int]) -> dict[str, list[int]]:
+    def _shares(self, snapshot: Snapshot, workers: dict[str, Capacity]) -> dict[str, list[int]]:
+        limits = {name: capacity.memory_bytes for name, capacity in workers.items()}
         given, shares = self._placed
         if given != (snapshot.manifest.commit, limits):
             numbers = {ref: number for number, ref in enumerate(snapshot.manifest.segments)}

@@ -1,6 +1,7 @@
 """Which worker holds which segment. Every client works it out alone and gets the same answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import xxhash
 
@@ -11,21 +12,23 @@ MEMORY_SHARE = 0.65
 """Of a worker's memory limit. Mapped segments count towards it, and Dask pauses a worker at 0.8."""
 
 
+class Capacity(NamedTuple):
+    threads: int
+    memory_bytes: int
+    """The worker's limit, or 0 for none."""
+
+
 def place(segments: Sequence[SegmentRef], limits: Mapping[str, int]) -> dict[str, list[SegmentRef]]:
-    """Rendezvous hashing with bounded loads: even shares, and few moves when workers or segments change.
+    """Each worker's segments: an even share of every scale, since a query reads one scale.
 
     `limits` gives each worker's memory limit in bytes, or 0 for none.
     """
-    total = sum(ref.nbytes for ref in segments)
-    largest = max(ref.nbytes for ref in segments)
+    total, largest = sum(ref.nbytes for ref in segments), max(ref.nbytes for ref in segments)
     weights = limits if all(limits.values()) else dict.fromkeys(limits, 1)
-    room = {worker: total * weight / sum(weights.values()) for worker, weight in weights.items()}
     placed: dict[str, list[SegmentRef]] = {worker: [] for worker in limits}
-    for ref in sorted(segments, key=lambda ref: (-ref.nbytes.bit_length(), ref.path)):
-        preferred = sorted(limits, key=lambda worker: xxhash.xxh3_64_digest(f"{worker} {ref.path}".encode()))
-        worker = next((w for w in preferred if room[w] >= ref.nbytes), max(preferred, key=room.__getitem__))
-        placed[worker].append(ref)
-        room[worker] -= ref.nbytes
+    for scale in sorted({ref.scale for ref in segments}):
+        for worker, ref in _deal([ref for ref in segments if ref.scale == scale], weights):
+            placed[worker].append(ref)
     for worker, refs in placed.items():
         if 0 < limits[worker] * MEMORY_SHARE < sum(ref.nbytes for ref in refs):
             raise ClusterError(
@@ -34,6 +37,17 @@ def place(segments: Sequence[SegmentRef], limits: Mapping[str, int]) -> dict[str
                 f"({MEMORY_SHARE:.0%} of their memory limits); add workers or memory"
             )
     return {worker: refs for worker, refs in placed.items() if refs}
+
+
+def _deal(segments: Sequence[SegmentRef], weights: Mapping[str, int]) -> Iterator[tuple[str, SegmentRef]]:
+    """Rendezvous hashing with bounded loads, which moves few segments when workers or segments change."""
+    total = sum(ref.nbytes for ref in segments)
+    room = {worker: total * weight / sum(weights.values()) for worker, weight in weights.items()}
+    for ref in sorted(segments, key=lambda ref: (-ref.nbytes.bit_length(), ref.path)):
+        preferred = sorted(room, key=lambda worker: xxhash.xxh3_64_digest(f"{worker} {ref.path}".encode()))
+        worker = next((w for w in preferred if room[w] >= ref.nbytes), max(preferred, key=room.__getitem__))
+        room[worker] -= ref.nbytes
+        yield worker, ref
 
 
 def _size(nbytes: float) -> str:

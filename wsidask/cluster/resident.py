@@ -1,13 +1,15 @@
 """On a worker: segments that stay in memory between queries and between clients."""
 
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from distributed import Worker, WorkerPlugin
 
-from wsidask.cluster.placement import MEMORY_SHARE
+from wsidask.cluster.placement import MEMORY_SHARE, Capacity
 from wsidask.errors import ClusterError
 from wsidask.store import manifest as manifests
 from wsidask.store.manifest import SegmentRef, reading_version
@@ -15,6 +17,7 @@ from wsidask.store.objects import Objects
 from wsidask.store.snapshot import ShardWork, Snapshot, evict_collected
 
 _MOST_VERSIONS = 4
+_PLUGIN_SECONDS = 10
 
 
 class Reply(NamedTuple):
@@ -30,21 +33,20 @@ class Lookup:
     objects: Objects
     version: int
     commit: str
+    capacity: Capacity
     share: Sequence[int]
-    """All that this worker should hold."""
+    """All that this worker should hold, of every scale."""
     segments: Sequence[int]
-    """Those to search now."""
+    """Those to work on now, which are of one scale."""
     work: ShardWork[Any]
     eligible: bytes
 
-    def __call__(self, worker: Any) -> Reply:
+    def __call__(self, worker: Worker) -> Reply:
         with reading_version(self.objects, self.version):
-            snapshot = _residence(worker).hold(
-                self, worker.memory_manager.memory_limit, worker.state.nthreads
-            )
+            snapshot = ResidentShards.of(worker).hold(self)
             eligible = np.unpackbits(np.frombuffer(self.eligible, np.uint8)).view(bool)
             segments = [snapshot.manifest.segments[place] for place in self.segments]
-            result = snapshot.over_shards(segments, self.work, eligible, worker.state.nthreads)
+            result = snapshot.over_shards(segments, self.work, eligible, self.capacity.threads)
         return Reply(snapshot.manifest.commit, self.segments, result)
 
 
@@ -54,45 +56,71 @@ class Forget:
 
     objects: Objects
 
-    def __call__(self, worker: Any) -> None:
+    def __call__(self, worker: Worker) -> None:
         manifest = manifests.latest(self.objects)
-        _residence(worker).forget(self.objects.url, manifest.fence)
+        ResidentShards.of(worker).forget(self.objects.url, manifest.fence)
         evict_collected(self.objects, manifest)
 
 
 class _Held(NamedTuple):
     snapshot: Snapshot
     share: Sequence[int]
+    loaded_scales: set[int]
 
     @property
     def segments(self) -> list[SegmentRef]:
         return [self.snapshot.manifest.segments[place] for place in self.share]
 
 
-class _Residence:
-    """The versions that were last asked for, oldest first. They share their common segments."""
+class ResidentShards(WorkerPlugin):
+    """The versions that were last asked for, oldest first. They share their common segments.
 
-    def __init__(self) -> None:
-        self._held: dict[tuple[str, str], _Held] = {}
+    A scheduler hands this plugin to every worker that joins, of whichever release, so its name must stay.
+    """
+
+    name = "wsidask-shards"
+    idempotent = True
+
+    @classmethod
+    def of(cls, worker: Worker) -> ResidentShards:
+        """Another client may have registered it a moment ago, in which case it is still on its way."""
+        deadline = time.monotonic() + _PLUGIN_SECONDS
+        while not hasattr(plugin := worker.plugins.get(cls.name), "held"):
+            if time.monotonic() > deadline:
+                raise ClusterError(f"the worker {worker.address} lacks the plugin {cls.name}; restart it")
+            time.sleep(0.01)
+        assert isinstance(plugin, cls)
+        return plugin
+
+    def setup(self, worker: Worker) -> None:
         self._lock = threading.Lock()
+        self.held: dict[tuple[str, str], _Held] = {}
 
-    def hold(self, lookup: Lookup, memory_limit: int | None, threads: int) -> Snapshot:
+    def teardown(self, worker: Worker) -> None:
+        self.held = {}
+
+    def hold(self, lookup: Lookup) -> Snapshot:
+        """The version that is asked for, with this worker's share of the scale in memory."""
         with self._lock:
-            held = self._held.pop(key := (lookup.objects.url, lookup.commit), None)
+            held = self.held.pop(key := (lookup.objects.url, lookup.commit), None)
             if not held or held.share != lookup.share:
-                held = _Held(held.snapshot if held else self._open(lookup), lookup.share)
+                held = _Held(held.snapshot if held else self._open(lookup), lookup.share, set())
                 held.snapshot.hold_only(held.segments)
                 held.snapshot.open(held.segments)  # Before an older version lets go of them.
-                self._make_room(held, (memory_limit or np.inf) * MEMORY_SHARE)
-                held.snapshot.load(held.segments, threads)
-            self._held[key] = held
+                self._make_room(held, (lookup.capacity.memory_bytes or np.inf) * MEMORY_SHARE)
+            scale = held.snapshot.manifest.segments[lookup.segments[0]].scale
+            if scale not in held.loaded_scales:
+                segments = [ref for ref in held.segments if ref.scale == scale]
+                held.snapshot.load(segments, lookup.capacity.threads)
+                held.loaded_scales.add(scale)
+            self.held[key] = held
             return held.snapshot
 
     def forget(self, url: str, fence: int) -> None:
         with self._lock:
-            for key, (snapshot, _) in list(self._held.items()):
-                if snapshot.objects.url == url and snapshot.manifest.version < fence:
-                    del self._held[key]
+            for key, held in list(self.held.items()):
+                if held.snapshot.objects.url == url and held.snapshot.manifest.version < fence:
+                    del self.held[key]
 
     def _open(self, lookup: Lookup) -> Snapshot:
         objects = lookup.objects
@@ -101,18 +129,13 @@ class _Residence:
             raise ClusterError(
                 f"a worker does not see the store at {objects.url}; put it where all workers can"
             )
-        earlier = (held.snapshot for held in reversed(self._held.values()))
+        earlier = (held.snapshot for held in reversed(self.held.values()))
         pages = next((s.pages.through(objects) for s in earlier if s.objects.url == objects.url), None)
         return Snapshot(objects, manifest, pages)
 
     def _make_room(self, coming: _Held, budget: float) -> None:
-        while self._held:
-            segments = {ref for held in (coming, *self._held.values()) for ref in held.segments}
-            if len(self._held) < _MOST_VERSIONS and sum(ref.nbytes for ref in segments) <= budget:
+        while self.held:
+            segments = {ref for held in (coming, *self.held.values()) for ref in held.segments}
+            if len(self.held) < _MOST_VERSIONS and sum(ref.nbytes for ref in segments) <= budget:
                 return
-            del self._held[next(iter(self._held))]
-
-
-def _residence(worker: Any) -> _Residence:
-    residence: _Residence = worker.extensions.setdefault("wsidask", _Residence())
-    return residence
+            del self.held[next(iter(self.held))]

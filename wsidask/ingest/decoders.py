@@ -13,7 +13,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 from wsidask.errors import SlideError, SlideSetupError, WsidaskError
@@ -22,6 +24,9 @@ HANG_SECONDS = 600
 _IDLE_SECONDS = 30
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _idle: list[_Decoder] = []
+
+ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""Once this event is set, nobody waits for the thread's slides any more, and its decoders are stopped."""
 
 
 class CrashError(SlideSetupError):
@@ -36,10 +41,10 @@ class _Decoder:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-            pipesize=2**20,
         )
         self.deadline = math.inf
         self.overdue = False
+        self._abandoned: threading.Event | None = None
         threading.Thread(target=self._watch, daemon=True).start()
 
     def steps(self, work: Callable[[], Iterator[object]]) -> Iterator[Any]:
@@ -60,25 +65,32 @@ class _Decoder:
         assert self._process.stdin
         assert self._process.stdout
         patience = float(os.environ.get("WSIDASK_HANG_SECONDS", HANG_SECONDS))
-        self.deadline = time.monotonic() + patience
+        self.deadline, self._abandoned = time.monotonic() + patience, ABANDONED.get()
         try:
+            self._stop_if_abandoned()
             _send(message, self._process.stdin)
             reply = pickle.load(self._process.stdout)
         except OSError, EOFError, pickle.UnpicklingError:
             self.close()
+            self._stop_if_abandoned()
             if self.overdue:
                 raise SlideSetupError(f"its decoder hung for {patience:g} s") from None
             raise CrashError(f"its decoder crashed with status {self._process.returncode}") from None
         finally:
-            self.deadline = math.inf
+            self.deadline, self._abandoned = math.inf, None
         if isinstance(reply, WsidaskError):
             raise reply
         return reply
 
+    def _stop_if_abandoned(self) -> None:
+        if self._abandoned and self._abandoned.is_set():
+            raise CancelledError
+
     def _watch(self) -> None:
         while self._process.poll() is None:
             time.sleep(0.25)
-            if time.monotonic() > self.deadline:
+            abandoned = self._abandoned
+            if time.monotonic() > self.deadline or (abandoned and abandoned.is_set()):
                 self.overdue = True
                 self._process.kill()
 

@@ -1,9 +1,8 @@
-"""On a worker: from a batch of slides to one segment and their catalogue entries."""
+"""On a worker: from a batch of slides to their catalogue entries, and a segment for each scale."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,91 +10,186 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.content import tiles_name
+from wsidask.catalogue.entry import Coding, Entry
 from wsidask.encoding import Model
-from wsidask.errors import FatalStorageError, NotFoundError, SlideError, SlideSetupError, StorageError
-from wsidask.ingest.decoders import CrashError, isolated
-from wsidask.ingest.read import Grid, Reading
+from wsidask.errors import SlideError, SlideSetupError
+from wsidask.ingest.fingerprints import TilesHash
+from wsidask.ingest.jobs import Job, decoded, each_job, each_scene, stored_reading, survive
+from wsidask.ingest.read import Cut, Facts, Grid, Reading
 from wsidask.matrix import CodeMatrix
+from wsidask.storage import StorageOptions
 from wsidask.store.manifest import SegmentRef
 from wsidask.store.models import read_features, write_features
 from wsidask.store.objects import Objects
 from wsidask.store.segments import new_key, write_segment
 from wsidask.version import __version__
 
-_REMOTE_LANES = 2
-_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES, _MOST_BATCH_SLIDES = 2**20, 2**32, 512
+_OFF_THE_MAIN_SCALE = "it is {} for the main scale, and is searched at the others only"
+
+type Models = Mapping[int, Model]
+"""By the scale's number."""
+type _Matrices = dict[int, CodeMatrix]
 
 
-class Job(NamedTuple):
-    entry: Entry
-    """The slide's entry as it stands, or a blank one."""
-    reading: Reading | None
-    """How to read its file. Without it, the kept features are hashed again."""
+class Cells(NamedTuple):
+    """A slide at one scale: which cells could be read, and their codes or features in row-major order."""
+
+    grid: Grid
+    tissue: NDArray[np.bool_]
+    values: NDArray[Any]
+
+    @property
+    def lost(self) -> int:
+        """How many tissue tiles are damaged."""
+        return self.grid.tissue_tiles - len(self.values)
 
 
 class Encoded(NamedTuple):
     entries: list[Entry]
-    segment: SegmentRef | None
+    """One for each scene that was read. A file's scenes all bear their job's slide id."""
+    segments: list[SegmentRef]
+    scenes: dict[str, int]
+    """How many scenes each file has, by URL, where it could be opened."""
 
 
 @dataclass(frozen=True)
 class Batch:
+    """A task that codes files, or stored slides anew, at the scales of its models."""
+
     objects: Objects
     version: int
-    model: Model
-    keep_features: bool
+    models: Models
+    keep_features: Collection[int]
+    """The scales whose features are kept."""
+    options: StorageOptions | None = field(repr=False)
     jobs: Sequence[Job]
 
     def __call__(self) -> Encoded:
-        done = in_lanes(self._encode, self.jobs)
-        slides = [(entry.key, matrix) for entry, matrix in done if matrix]
-        segment = write_segment(self.objects, self.version, slides) if slides else None
-        return Encoded([entry for entry, _ in done], segment)
-
-    def _encode(self, job: Job) -> tuple[Entry, CodeMatrix | None]:
-        if job.reading is None:
-            assert job.entry.features
-            tissue, features = read_features(self.objects, job.entry.features)
-            entry = replace(
-                job.entry, key=new_key(), features=job.entry.features if self.keep_features else None
-            )
-            return entry, CodeMatrix.scatter(tissue, self.model.hash(features))
-
-        facts: dict[str, Any] = {}
-        read = survive(partial(read_cells, job.reading, self.model, facts, hashed=not self.keep_features))
-        entry = replace(blank(job), **facts)
-        if isinstance(read, Exception):
-            return failed(entry, read), None
-        grid, tissue, values = read
-        entry = replace(entry, cell_px=grid.cell_px, tiles=len(values))
-        if not grid.tissue_tiles:
-            reason = "no tissue was found" if tissue.size else "it is smaller than one tile"
-            return replace(entry, state="empty", reason=reason), None
-        lost = grid.tissue_tiles - len(values)
-        if lost == grid.tissue_tiles:
-            return failed(entry, SlideError(f"all {lost:,} tissue tiles are damaged")), None
-        damage = f"{lost:,} of {grid.tissue_tiles:,} tissue tiles are damaged" if lost else ""
-        entry = replace(
-            entry,
-            state="partial" if lost or entry.reason else "indexed",
-            reason="; ".join(filter(None, [damage, entry.reason])),
-            key=new_key(),
-            features=write_features(self.objects, self.version, tissue, values)
-            if self.keep_features
-            else None,
+        scenes: dict[str, int] = {}
+        done = each_job(
+            lambda job: self._file(job, scenes) if job.reading else [self._stored(job)], self.jobs
         )
-        return entry, CodeMatrix.scatter(tissue, self.model.hash(values) if self.keep_features else values)
+        slides = [slide for some in done for slide in some]
+        segments = [
+            write_segment(self.objects, self.version, keyed, scale)
+            for scale in self.models
+            if (keyed := [(entry.coding(scale).key, by[scale]) for entry, by in slides if scale in by])
+        ]
+        return Encoded([entry for entry, _ in slides], segments, scenes)
+
+    def _file(self, job: Job, scenes: dict[str, int]) -> list[tuple[Entry, _Matrices]]:
+        found = each_scene(job, partial(read_cells, models=self.models, unhashed=self.keep_features))
+        if found.number:
+            scenes[job.entry.url] = found.number
+        return [self._scene(replace(blank(job), **facts), cells) for facts, cells in found.read]
+
+    def _scene(self, entry: Entry, cells: Mapping[int, Cells] | Exception) -> tuple[Entry, _Matrices]:
+        if isinstance(cells, Exception):
+            return failed(entry, cells), {}
+        if fault := self._fault(cells):
+            return failed(entry, fault), {}
+        entry, matrices = self._coded(entry, cells)
+        return self._described(entry, cells), matrices
+
+    def _stored(self, job: Job) -> tuple[Entry, _Matrices]:
+        entry = job.entry
+        cells = survive(stored_cells, self.objects, entry, self.models, self.keep_features, self.options)
+        if isinstance(cells, Exception):
+            return failed(entry, cells), {}
+        entry, matrices = self._coded(entry, cells)
+        if entry.state == "empty" and matrices:
+            entry = replace(entry, state="indexed", reason=_OFF_THE_MAIN_SCALE.format("too small"))
+        return entry, matrices
+
+    def _coded(self, entry: Entry, by_scale: Mapping[int, Cells]) -> tuple[Entry, _Matrices]:
+        codings, matrices = dict.fromkeys(by_scale, Coding()), dict[int, CodeMatrix]()
+        for scale, (_, tissue, values) in by_scale.items():
+            if len(values):
+                kept = entry.coding(scale).features if scale in self.keep_features else None
+                if scale in self.keep_features and not kept:
+                    kept = write_features(self.objects, self.version, tissue, values)
+                codes = values if values.ndim == 1 else self.models[scale].hash(values)
+                codings[scale], matrices[scale] = (
+                    Coding(len(codes), new_key(), kept),
+                    CodeMatrix.scatter(tissue, codes),
+                )
+        return entry.recoded(codings), matrices
+
+    def _fault(self, by_scale: Mapping[int, Cells]) -> SlideError | None:
+        if all(cells.grid.refusal for cells in by_scale.values()):
+            coarsest = max(by_scale, key=lambda scale: self.models[scale].recipe.tile_mpp)
+            return SlideSetupError(by_scale[coarsest].grid.refusal)
+        first = next((cells for cells in by_scale.values() if cells.grid.tissue_tiles), None)
+        if first and not len(first.values):
+            return SlideError(f"all {first.lost:,} tissue tiles are damaged")
+        return None
+
+    def _described(self, entry: Entry, by_scale: Mapping[int, Cells]) -> Entry:
+        """With its state, and the reason for it."""
+        if not entry.coded:
+            has_cells = any(cells.tissue.size for cells in by_scale.values())
+            reason = "no tissue was found" if has_cells else "it is smaller than one tile"
+            return replace(entry, state="empty", reason=reason)
+        reasons = []
+        if damaged := next((cells for cells in by_scale.values() if cells.lost), None):
+            scale = damaged.grid.scale
+            where = f" at {self.models[scale].recipe.tile_mpp} µm/px" if scale else ""
+            reasons.append(
+                f"{damaged.lost:,} of {damaged.grid.tissue_tiles:,} tissue tiles{where} are damaged"
+            )
+        if not entry.key:
+            reasons.append(
+                _OFF_THE_MAIN_SCALE.format("too coarse" if by_scale[0].grid.refusal else "too small")
+            )
+        return replace(entry, state="partial" if damaged else "indexed", reason="; ".join(reasons))
 
 
-def read_cells(
-    reading: Reading, model: Model, facts: dict[str, Any], *, hashed: bool
-) -> tuple[Grid, NDArray[np.bool_], NDArray[Any]]:
-    """Encode a whole slide. What is learned of it lands in `facts`, even if it then fails."""
-    with isolated(partial(reading.tiles, model.recipe, model.input_px)) as steps:
-        while not isinstance(step := next(steps), Grid):
-            facts.update(step)
-        return step, *encode_cells(model, (step.rows, step.columns), steps, hashed=hashed)
+def read_cells(reading: Reading, facts: Facts, models: Models, unhashed: Collection[int]) -> dict[int, Cells]:
+    """Encode one scene at each model's scale: as features at the `unhashed` scales, and else as codes.
+
+    What is learned of the scene lands in `facts`, even if it then fails.
+    """
+    cuts = [Cut(scale, model.recipe, model.input_px) for scale, model in models.items()]
+    grids: list[Grid] = []
+    batches = defaultdict(list)
+    content = TilesHash()
+    for step in decoded(partial(reading.tiles, cuts), facts):
+        if isinstance(step, Grid):
+            grids.append(step)
+            continue
+        scale, cells, tiles = step
+        batches[scale].append((cells, _encode(models[scale], tiles, scale not in unhashed)))
+        if scale == next(iter(batches)):
+            content.add(cells, tiles)
+    if batches:
+        facts["hashes"] = facts["hashes"] | {tiles_name(reading.scene, facts["mpp"]): content.hexdigest()}
+    return {grid.scale: Cells(grid, *_arrange(grid.shape, batches[grid.scale])) for grid in grids}
+
+
+def stored_cells(
+    objects: Objects, entry: Entry, models: Models, unhashed: Collection[int], options: StorageOptions | None
+) -> dict[int, Cells]:
+    """As `read_cells`, for a slide in the store: from its kept features, or else from its file."""
+    by_scale, unread = dict[int, Cells](), dict[int, Model]()
+    for scale in scales_to_read(entry, models):
+        if ref := entry.coding(scale).features:
+            by_scale[scale] = Cells(Grid(scale), *read_features(objects, ref))
+        else:
+            unread[scale] = models[scale]
+    if unread:
+        reading, facts = stored_reading(entry, options), dict[str, Any]()
+        by_scale |= read_cells(reading, facts, unread, unhashed)
+        if facts["digest"] != entry.digest:
+            raise SlideSetupError(
+                "its file has changed since it was indexed; run `wsidask index` on it first"
+            )
+    return by_scale
+
+
+def scales_to_read(entry: Entry, scales: Collection[int]) -> list[int]:
+    """Of these scales, those at which a stored slide has codes. If there are none, the scales are new."""
+    return [scale for scale in scales if entry.coding(scale).key] or list(scales)
 
 
 def encode_cells(
@@ -105,48 +199,24 @@ def encode_cells(
     *,
     hashed: bool,
 ) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-    """Which cells the batches deliver, and their codes or features in row-major order."""
-    cells, values = [], []
-    for places, tiles in batches:
-        features = tiles if tiles.ndim == 2 else model.features(tiles)  # Imported slides come encoded.
-        cells.append(places)
-        values.append(model.hash(features) if hashed else features)
+    """Which cells the batches of tiles deliver, and their codes or features in row-major order."""
+    return _arrange(shape, [(cells, _encode(model, tiles, hashed)) for cells, tiles in batches])
+
+
+def _encode(model: Model, tiles: NDArray[Any], hashed: bool) -> NDArray[Any]:
+    features = tiles if tiles.ndim == 2 else model.features(tiles)  # Imported slides come encoded.
+    return model.hash(features) if hashed else features
+
+
+def _arrange(
+    shape: tuple[int, int], batches: Sequence[tuple[NDArray[np.int64], NDArray[Any]]]
+) -> tuple[NDArray[np.bool_], NDArray[Any]]:
     tissue = np.zeros(shape, bool)
-    if not cells:
+    if not batches:
         return tissue, np.empty(0, np.uint64)
-    order = np.concatenate(cells)
-    tissue.flat[order] = True
-    return tissue, np.concatenate(values)[np.argsort(order)]
-
-
-def survive[T](read: Callable[[], T]) -> T | Exception:
-    """What reading one slide gives, or the fault that is that slide's alone. A crash gets a second try."""
-    try:
-        with suppress(CrashError):
-            return read()
-        return read()
-    except FatalStorageError:
-        raise
-    except (SlideError, StorageError, NotFoundError) as fault:
-        return fault
-
-
-def in_lanes[T](work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
-    """Remote slides go two at a time, so that one decodes while the other waits for its headers."""
-    with ThreadPoolExecutor(_REMOTE_LANES if is_remote(jobs[0]) else 1) as lanes:
-        try:
-            return list(lanes.map(work, jobs))
-        finally:
-            lanes.shutdown(cancel_futures=True)
-
-
-def lanes_to_fill(first: Job, left: int, threads: int) -> int:
-    """What the length of a run of jobs should be a multiple of, unless that would leave threads idle."""
-    return _REMOTE_LANES if is_remote(first) and left >= _REMOTE_LANES * threads else 1
-
-
-def is_remote(job: Job) -> bool:
-    return "://" in job.entry.url
+    cells, values = map(np.concatenate, zip(*batches, strict=True))
+    tissue.flat[cells] = True
+    return tissue, values[np.argsort(cells)]
 
 
 def blank(job: Job) -> Entry:
@@ -159,21 +229,3 @@ def blank(job: Job) -> Entry:
 def failed(entry: Entry, fault: Exception) -> Entry:
     lasting = isinstance(fault, SlideError) and not isinstance(fault, SlideSetupError)
     return replace(entry, state="failed", reason=str(fault), settled_by=__version__ if lasting else "")
-
-
-def batches(jobs: Sequence[Job], threads: int) -> Iterator[Sequence[Job]]:
-    """Runs of slides, small enough to commit often and to spread evenly, large enough to be worth a task."""
-    sizes = [job.reading.file.size if job.reading else job.entry.tiles * 1000 for job in jobs]
-    start, left = 0, sum(sizes)
-    while start < len(jobs):
-        budget = min(max(left / (4 * max(threads, 1)), _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES)
-        lanes = lanes_to_fill(jobs[start], len(jobs) - start, threads)
-        stop, size = start, 0
-        while (
-            stop < len(jobs)
-            and stop - start < _MOST_BATCH_SLIDES
-            and (size < budget or (stop - start) % lanes)
-        ):
-            size, stop = size + sizes[stop], stop + 1
-        yield jobs[start:stop]
-        start, left = stop, left - size

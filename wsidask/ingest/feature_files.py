@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import NotFoundError, SlideError, SlideSetupError
-from wsidask.ingest.read import Grid, Reading, Resolution
-from wsidask.recipe import Recipe
-from wsidask.slides import SlideFile, digest
+from wsidask.ingest.fingerprints import file_facts
+from wsidask.ingest.read import Cut, Facts, Grid, Reading, Resolution, Tiles
+from wsidask.slides import SlideFile
 from wsidask.storage import StorageOptions, locate, retrying
 
 MOST_CELLS = 2**26
@@ -40,10 +40,13 @@ class Importing(Reading):
     kind: Mapping[str, str] = field(default_factory=dict)
     """What the store holds. Distances to features of another kind would mean nothing."""
 
-    def tiles(self, recipe: Recipe, input_px: int) -> Iterator[object]:
-        yield {"digest": digest(self.file, self.options)}
+    def facts(self) -> Iterator[Facts]:
+        yield {"scenes": 1}
+
+    def tiles(self, cuts: list[Cut]) -> Iterator[Facts | Grid | Tiles]:
+        yield file_facts(self.file, self.options) | {"scenes": 1}
         corners, features, facts, _ = self.load()
-        cell_px = float(facts.get("patch_size_level0") or _spacing(corners) or recipe.tile_px)
+        cell_px = float(facts.get("patch_size_level0") or _spacing(corners) or cuts[0].recipe.tile_px)
         # Halves go up. Rounding them to even would put neighbours in one cell.
         snapped = np.floor(corners / cell_px + 0.5).astype(np.int64).clip(0)
         sides = np.array([facts.get("level0_width", 0), facts.get("level0_height", 0)], np.int64)
@@ -54,13 +57,15 @@ class Importing(Reading):
         nearest_first = np.argsort(np.abs(corners - snapped * cell_px).sum(1), kind="stable")
         cells, kept = np.unique((snapped @ [1, columns])[nearest_first], return_index=True)
         yield {"width_px": int(width_px), "height_px": int(height_px), "mpp": self.resolution.given(None)}
-        yield Grid(rows, columns, len(cells), cell_px)
+        yield {"cell_px": cell_px}
+        yield Grid(0, (rows, columns), len(cells))
         for start in range(0, len(cells), 1024):
-            yield cells[start : start + 1024], features[nearest_first[kept[start : start + 1024]]]
+            yield Tiles(0, cells[start : start + 1024], features[nearest_first[kept[start : start + 1024]]])
 
-    def crops(self, recipe: Recipe, input_px: int, least: int, most: int) -> Iterator[object]:
+    def crops(self, cuts: list[Cut]) -> Iterator[Facts | Tiles]:
         features = self.load().features
-        yield features[np.random.default_rng(len(features)).permutation(len(features))[:most]]
+        chosen = np.random.default_rng(len(features)).permutation(len(features))[: cuts[0].most_crops]
+        yield Tiles(0, None, features[chosen])
 
     def load(self) -> _Patches:
         try:

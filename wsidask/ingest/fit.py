@@ -1,133 +1,234 @@
-"""Fitting a model on a seeded sample that is spread over the slides."""
+"""Fitting a model for each scale, on a seeded sample that is spread over the slides."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from wsidask.cluster.tasks import Tasks
+from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model
 from wsidask.errors import InputError
-from wsidask.ingest.decoders import isolated
-from wsidask.ingest.encode import Job, in_lanes, lanes_to_fill, read_cells, survive
-from wsidask.labels import Labels
-from wsidask.store.models import read_features
+from wsidask.ingest.encode import Cells, Models, read_cells, scales_to_read, stored_cells
+from wsidask.ingest.jobs import Job, at_once, decoded, each_job, each_scene, stored_reading, survive
+from wsidask.ingest.read import Cut, Facts, Reading
+from wsidask.ingest.tasks import Tasks
+from wsidask.labels import TAUGHT, Labels, teaching_marks
+from wsidask.progress import progress_bar
+from wsidask.storage import StorageOptions
 from wsidask.store.objects import Objects
 
 SAMPLE_SLIDES, SAMPLE_TILES = 2000, 8192
+FEWEST_TILES = 128
+"""With fewer, a scale is better served by the model of another."""
 _MOST_TILES_A_SLIDE = 256
 _OBSERVED_TILES, _FEWEST_SLOW_TILES = 1024, 512
 
 
 class _Rows(NamedTuple):
-    """One slide's share of the sample."""
+    """One slide's share of the sample at one scale."""
 
     values: NDArray[np.float32]
     labels: list[str | None]
+    marks: Sequence[int] = ()
+    """What a model records of a slide whose labels it learned from."""
+
+
+type _Sampled = dict[int, _Rows] | str
+"""A slide's rows by scale, or why it has none."""
 
 
 class Fitted(NamedTuple):
     model: Model
     slides: int
-    """How many it saw. With none, it is not fitted, and `fault` tells of one."""
-    fault: str = ""
+    """How many it saw."""
 
 
 @dataclass(frozen=True)
-class Sample:
-    objects: Objects
-    model: Model
-    jobs: Sequence[Job]
-    least_tiles: int
-    most_tiles: int
-    labels: Labels
-    observe: bool
+class _Sampling:
+    """A task that draws each of some slides' share of the sample."""
 
-    def __call__(self) -> list[_Rows | str]:
-        """Each slide's rows, or why it has none."""
-        found = in_lanes(lambda job: survive(partial(self._rows, job)), self.jobs)
+    objects: Objects
+    models: Models
+    cuts: list[Cut]
+    observe: bool
+    """Whether the rows are what the encoder learns from, in place of features."""
+    options: StorageOptions | None = field(repr=False)
+    labels: Labels
+    jobs: Sequence[Job]
+
+    def __call__(self) -> list[list[_Sampled]]:
+        return each_job(self._job, self.jobs)
+
+    def _job(self, job: Job) -> list[_Sampled]:
+        if job.reading:
+            found = [rows for _, rows in each_scene(job, partial(self._file, job.entry)).read]
+        else:
+            found = [survive(self._stored, job.entry)]
+        marks = teaching_marks(job.entry.slide_id, job.entry.patient_key)
         return [
-            rows
-            if isinstance(rows, _Rows) and len(rows.values)
-            else f"{job.entry.slide_id}: {rows if isinstance(rows, Exception) else 'it has no tissue'}"
-            for job, rows in zip(self.jobs, found, strict=True)
+            {scale: each._replace(marks=marks) for scale, each in rows.items()}
+            if rows and isinstance(rows, dict)
+            else f"{job.entry.slide_id}: {rows or 'it has no tissue'}"
+            for rows in found
         ]
 
-    def _rows(self, job: Job) -> _Rows | None:
-        entry, model = job.entry, self.model
-        if job.reading is None:
-            assert entry.features
-            tissue, features = read_features(self.objects, entry.features)
-        elif self.labels.annotated(entry.slide_id) and not self.observe:
-            facts: dict[str, Any] = {}
-            grid, tissue, features = read_cells(job.reading, model, facts, hashed=False)
-            entry = replace(entry, cell_px=grid.cell_px, **facts)
-        else:
-            describe: Callable[[Any], Any] = model.observe if self.observe else model.features
-            counts = self.least_tiles, self.most_tiles
-            with isolated(partial(job.reading.crops, model.recipe, model.input_px, *counts)) as steps:
-                parts = [crops if crops.ndim == 2 else describe(crops) for crops in steps]
-            if not parts:
-                return None
-            values = np.concatenate(parts)
-            return _Rows(values, [self.labels.of_slide(entry.slide_id)] * len(values))
-        chosen = np.random.default_rng(len(features)).permutation(len(features))[: self.most_tiles]
-        classes = self.labels.of_cells(entry.slide_id, tissue.shape, entry.cell_px, entry.origin_px)
-        return _Rows(features[chosen], classes[tissue][chosen].tolist())
+    def _file(self, entry: Entry, reading: Reading, facts: Facts) -> dict[int, _Rows]:
+        if self._annotated(entry) and reading.scene == entry.scene:
+            cells = read_cells(reading, facts, self.models, self.models)
+            return self._among(entry.slide_id, cells, facts)
+        return self._crops(entry.slide_id, reading, facts, self.cuts)
+
+    def _stored(self, entry: Entry) -> dict[int, _Rows]:
+        cuts = [cut for cut in self.cuts if cut.scale in scales_to_read(entry, self.models)]
+        cropped = [cut for cut in cuts if not (entry.coding(cut.scale).features or self._annotated(entry))]
+        whole = {cut.scale: self.models[cut.scale] for cut in cuts if cut not in cropped}
+        cells = stored_cells(self.objects, entry, whole, whole, self.options)
+        rows = self._among(
+            entry.slide_id, cells, {"mpp": entry.mpp, "cell_px": entry.cell_px, "origin_px": entry.origin_px}
+        )
+        if cropped:
+            rows |= self._crops(entry.slide_id, stored_reading(entry, self.options), {}, cropped)
+        return rows
+
+    def _annotated(self, entry: Entry) -> bool:
+        return not self.observe and self.labels.annotated(entry.slide_id)
+
+    def _crops(self, slide_id: str, reading: Reading, facts: Facts, cuts: list[Cut]) -> dict[int, _Rows]:
+        parts = defaultdict(list)
+        for scale, _, crops in decoded(partial(reading.crops, cuts), facts):
+            describe = self.models[scale].observe if self.observe else self.models[scale].features
+            parts[scale].append(crops if crops.ndim == 2 else describe(crops))
+        joined = {scale: np.concatenate(some) for scale, some in parts.items()}
+        label = self.labels.of_slide(slide_id)
+        return {scale: _Rows(rows, [label] * len(rows)) for scale, rows in joined.items() if len(rows)}
+
+    def _among(self, slide_id: str, by_scale: dict[int, Cells], facts: Facts) -> dict[int, _Rows]:
+        """Some of the slide's own tiles, each with the label of the place where it lies."""
+        rows = {}
+        for scale, recipe, _, _, most in self.cuts:
+            if scale in by_scale and len(features := by_scale[scale].values):
+                tissue, cell_px = (
+                    by_scale[scale].tissue,
+                    recipe.cell_px(facts["mpp"]) if scale else facts["cell_px"],
+                )
+                classes = self.labels.of_cells(
+                    slide_id, tissue.shape, cell_px, facts.get("origin_px", (0, 0))
+                )
+                chosen = np.random.default_rng(len(features)).permutation(len(features))[:most]
+                rows[scale] = _Rows(features[chosen], classes[tissue][chosen].tolist())
+        return rows
 
 
-def fit(
-    tasks: Tasks, objects: Objects, model: Model, jobs: Sequence[Job], labels: Labels, *, fresh: bool
-) -> Fitted:
-    faults: list[str] = []
-    shuffled = [jobs[place] for place in np.random.default_rng(0).permutation(len(jobs))]
-    if model.supervised:
-        shuffled.sort(key=lambda job: not labels.cover(job.entry.slide_id))
+@dataclass(repr=False)
+class Fitting:
+    """One fit of some scales' models."""
+
+    tasks: Tasks
+    objects: Objects
+    jobs: Sequence[Job]
+    labels: Labels
+    options: StorageOptions | None
+    progress: bool
+    fault: str = ""
+    """What was wrong with the first slide that gave no rows."""
+
+    def fit(self, models: Models, *, fresh: bool) -> dict[int, Fitted]:
+        """The scales that have enough tissue to be fitted. A new store's encoder learns too, if it can."""
+        first = next(iter(models.values()))
+        if fresh and first.learns_from_tiles:
+            if not (observed := self._sample(models, observe=True)):
+                return {}
+            learned = first.fit_encoder(np.concatenate([rows.values for rows in observed[min(observed)]]))
+            models = {scale: replace(learned, recipe=model.recipe) for scale, model in models.items()}
+        sample = self._sample(models, observe=False)
+        needed = min(sample) if fresh and sample else 0
+        scales = [
+            scale for scale in sorted(sample) if scale == needed or _suffice(models[scale], sample[scale])
+        ]
+        fitted = self.tasks.map(partial(_fit_hash, models[scale], sample[scale]) for scale in scales)
+        return dict(zip(scales, fitted, strict=True))
+
+    def _sample(self, models: Models, observe: bool) -> dict[int, list[_Rows]]:
+        labels, cuts = self.labels, _cuts(models, min(len(self.jobs), SAMPLE_SLIDES), observe)
+        jobs = [self.jobs[place] for place in np.random.default_rng(0).permutation(len(self.jobs))]
+        if next(iter(models.values())).supervised:
+            jobs.sort(key=lambda job: not labels.cover(job.entry.slide_id))
+        task = partial(_Sampling, self.objects, models, cuts, observe, self.options)
+        sample, slides = defaultdict[int, list[_Rows]](list), 0
+        for start in range(0, len(jobs), SAMPLE_SLIDES):
+            drawn = jobs[start : start + SAMPLE_SLIDES]
+            runs = self.tasks.split(drawn, at_once(drawn[0], len(drawn), self.tasks.threads))
+            with progress_bar("fitting", len(drawn), self.progress) as advance:
+                tasks = (task(labels.only(job.entry.slide_id for job in run), run) for run in runs)
+                results = self.tasks.map(tasks, partial(_report, advance))
+            for slide in (slide for result in results for file in result for slide in file):
+                if isinstance(slide, str):
+                    self.fault = self.fault or slide
+                    continue
+                slides += 1
+                for scale, rows in slide.items():
+                    sample[scale].append(rows)
+            if 2 * slides >= SAMPLE_SLIDES:
+                break
+        return sample
+
+
+def _cuts(models: Models, slides: int, observe: bool) -> list[Cut]:
+    """A slide gives as many crops as it has tiles, within limits that make the sample's size about right."""
 
     def share(tiles: int) -> int:
-        return min(-(-tiles // min(len(jobs), SAMPLE_SLIDES)), _MOST_TILES_A_SLIDE)
+        return min(math.ceil(tiles / slides), _MOST_TILES_A_SLIDE)
 
-    def sample(observe: bool) -> list[_Rows]:
-        most = share(_OBSERVED_TILES if observe else SAMPLE_TILES)
-        least = share(_FEWEST_SLOW_TILES) if model.slow else most
-        found: list[_Rows] = []
-        for start in range(0, len(jobs), SAMPLE_SLIDES):
-            drawn = shuffled[start : start + SAMPLE_SLIDES]
-            runs = tasks.spread(drawn, lanes_to_fill(drawn[0], len(drawn), tasks.threads))
-            works = (
-                Sample(objects, model, run, least, most, labels.only(j.entry.slide_id for j in run), observe)
-                for run in runs
-            )
-            sampled = [rows for run in tasks.map(works) for rows in run]
-            found += [rows for rows in sampled if isinstance(rows, _Rows)]
-            faults.extend(rows for rows in sampled if isinstance(rows, str))
-            if 2 * len(found) >= SAMPLE_SLIDES:
-                break
-        return found
+    first = next(iter(models.values()))
+    most = share(_OBSERVED_TILES if observe else SAMPLE_TILES)
+    fewest = share(_FEWEST_SLOW_TILES) if first.slow else most
+    cuts = []
+    for scale, model in models.items():
+        # A coarser scale has fewer tiles, and its part of the fit's time is kept in proportion.
+        part = min((first.recipe.tile_mpp / model.recipe.tile_mpp) ** 2, 1)
+        cuts.append(Cut(scale, model.recipe, model.input_px, math.ceil(fewest * part), most))
+    return cuts
 
-    if fresh and model.learns_from_tiles:
-        if not (observed := sample(observe=True)):
-            return Fitted(model, 0, faults[0])
-        model = model.fit_encoder(np.concatenate([rows.values for rows in observed]))
-    if not (found := sample(observe=False)):
-        return Fitted(model, 0, faults[0])
-    if len(widths := {rows.values.shape[1] for rows in found}) > 1:
+
+def _report(advance: Callable[[int, int], None], files: list[list[_Sampled]]) -> None:
+    slides = (slide for file in files for slide in file if isinstance(slide, dict))
+    advance(len(files), sum(len(rows.values) for slide in slides for rows in slide.values()))
+
+
+def _classes(sample: Sequence[_Rows]) -> list[str]:
+    return sorted({label for rows in sample for label in rows.labels if label})
+
+
+def _suffice(model: Model, sample: Sequence[_Rows]) -> bool:
+    enough_labels = not model.supervised or len(_classes(sample)) > 1
+    return enough_labels and sum(len(rows.values) for rows in sample) >= FEWEST_TILES
+
+
+def _fit_hash(model: Model, sample: Sequence[_Rows]) -> Fitted:
+    if len(widths := {rows.values.shape[1] for rows in sample}) > 1:
         raise InputError(f"the slides' features differ in length: {sorted(widths)}")
-    features = np.concatenate([rows.values for rows in found])
-    slides = np.repeat(np.arange(len(found)), [len(rows.values) for rows in found])
-    numbered = _number([label for rows in found for label in rows.labels]) if model.supervised else None
-    return Fitted(model.fit_hasher(features, slides, numbered), len(found))
+    features = np.concatenate([rows.values for rows in sample])
+    slides = np.repeat(np.arange(len(sample)), [len(rows.values) for rows in sample])
+    if not model.supervised:
+        return Fitted(model.fit_hasher(features, slides), len(sample))
+    fitted = model.fit_hasher(features, slides, _numbered(sample))
+    taught = np.unique(
+        np.array([mark for rows in sample if any(rows.labels) for mark in rows.marks], np.uint32)
+    )
+    return Fitted(replace(fitted, arrays=fitted.arrays | {TAUGHT: taught}), len(sample))
 
 
-def _number(labels: list[str | None]) -> NDArray[np.int64]:
-    numbers: dict[str | None, int] = {name: n for n, name in enumerate(sorted(set(filter(None, labels))))}
+def _numbered(sample: Sequence[_Rows]) -> NDArray[np.int64]:
+    """Each row's label as a number, or -1."""
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(_classes(sample))}
     if len(numbers) < 2:
         raise InputError(
             "this hasher learns from labels, and the slides have fewer than two different ones; "
             "give --metadata with a label or diagnosis column (or --label-column), or --annotations"
         )
-    return np.array([numbers.get(label, -1) for label in labels], np.int64)
+    return np.array([numbers.get(label, -1) for rows in sample for label in rows.labels], np.int64)

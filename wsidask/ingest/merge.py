@@ -1,16 +1,16 @@
-"""Running merges of segments on a cluster, beside ingest or on their own."""
+"""Running merges of segments as tasks, beside indexing or on their own."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
-from wsidask.cluster.tasks import Killed, Tasks
 from wsidask.errors import ClusterError
-from wsidask.store.compaction import Merge, crowded_tier, plan_merges
+from wsidask.ingest.tasks import Killed, Tasks
+from wsidask.store.compaction import FAN_IN, Merge, by_scale, crowded_tier, plan_merges, undersized
 from wsidask.store.manifest import OutdatedError, SegmentRef, reading_version
 from wsidask.store.writer import Change, Writer
 
 
-class Merging:
+class Merges:
     """Merges in flight. The outputs that replace a set of segments are committed together."""
 
     def __init__(self, writer: Writer, tasks: Tasks) -> None:
@@ -20,8 +20,15 @@ class Merging:
     def start_crowded(self) -> None:
         """Keep the segments few, and so the manifest small, however many slides come."""
         busy = {ref for sources in self._plans for ref in sources}
-        if sources := crowded_tier(self._writer.manifest.segments, busy):
-            self.start(sources)
+        for segments in by_scale(self._writer.manifest.segments):
+            if sources := crowded_tier(segments, busy):
+                self.start(sources)
+
+    def tidy(self) -> None:
+        """Leave the store quick to search, without rewriting its full shards."""
+        small = map(undersized, by_scale(self._writer.manifest.segments))
+        if sources := [ref for refs in small if len(refs) >= FAN_IN for ref in refs]:
+            self.run(sources)
 
     def start(self, sources: Sequence[SegmentRef]) -> None:
         with suppress(OutdatedError), reading_version(self._writer.objects, self._writer.manifest.version):

@@ -1,14 +1,23 @@
-"""What a decoder process does with one slide: it yields facts about it, then batches of tiles."""
+"""What a decoder process does with one scene of a file: it yields facts about it, then tiles."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
+from wsidask.errors import SlideSetupError
+from wsidask.ingest.fingerprints import file_facts
 from wsidask.recipe import Recipe
-from wsidask.slides import SlideFile, Tiling, digest, open_slide
+from wsidask.slides import Slide, SlideFile, Tiling, open_slide
 from wsidask.storage import StorageOptions
+
+_CROPS_A_STEP = 64
+
+type Facts = dict[str, Any]
+"""Fields of a slide's catalogue entry."""
 
 
 class Resolution(NamedTuple):
@@ -25,11 +34,32 @@ class Resolution(NamedTuple):
         return self.override or stated or self.fallback
 
 
+class Cut(NamedTuple):
+    """How to cut a slide at one scale."""
+
+    scale: int
+    recipe: Recipe
+    input_px: int
+    fewest_crops: int = 0
+    most_crops: int = 0
+
+
 class Grid(NamedTuple):
-    rows: int
-    columns: int
-    tissue_tiles: int
-    cell_px: float
+    """A slide's cells at one scale. Its `Tiles` follow it."""
+
+    scale: int
+    shape: tuple[int, int] = (0, 0)
+    tissue_tiles: int = 0
+    refusal: str = ""
+    """Why the slide cannot have this scale, if it cannot."""
+
+
+class Tiles(NamedTuple):
+    scale: int
+    cells: NDArray[np.int64] | None
+    """Their flat places in the grid. Random crops have none."""
+    values: NDArray[Any]
+    """Pixels, or a row of features each if they come encoded."""
 
 
 @dataclass(frozen=True)
@@ -37,47 +67,70 @@ class Reading:
     file: SlideFile
     resolution: Resolution
     options: StorageOptions | None = field(repr=False)
+    scene: int = 0
 
-    def tiles(self, recipe: Recipe, input_px: int) -> Iterator[object]:
-        """Fields of the slide's catalogue entry, then its `Grid`, then pairs of cells and tiles."""
-        yield {"digest": digest(self.file, self.options)}
-        with open_slide(self.file, self.options) as slide:
-            mpp = self.resolution.given(slide.mpp)
-            yield {
-                "width_px": slide.width_px,
-                "height_px": slide.height_px,
-                "origin_px": slide.origin_px,
-                "stated_mpp": slide.mpp,
-                "reason": f"only the largest of its {slide.other_scans + 1} scans was read"
-                if slide.other_scans
-                else "",
-                "mpp": mpp,
-            }
-            tiling = Tiling(slide, recipe, mpp, input_px)
-            assert mpp
-            yield Grid(*tiling.shape, int(tiling.tissue.sum()), recipe.cell_px(mpp))
-            yield from tiling.batches()
+    def facts(self) -> Iterator[Facts]:
+        with self._open() as slide:
+            yield self._facts(slide)
 
-    def headers(self, recipe: Recipe, input_px: int) -> Iterator[object]:
-        """What can be said with no pixel read, as far as it gets."""
-        with open_slide(self.file, self.options) as slide:
-            mpp = self.resolution.given(slide.mpp)
-            yield {
-                "format": slide.format,
-                "width_px": slide.width_px,
-                "height_px": slide.height_px,
-                "mpp": mpp,
-            }
-            yield Tiling(slide, recipe, mpp, input_px).estimate()._asdict()
+    def tiles(self, cuts: list[Cut]) -> Iterator[Facts | Grid | Tiles]:
+        """Every tissue tile at every scale, from one opening of the file."""
+        yield file_facts(self.file, self.options)
+        with self._open() as slide:
+            yield (facts := self._facts(slide))
+            for cut in cuts:
+                tiling = _tiling(slide, cut, facts["mpp"])
+                if isinstance(tiling, SlideSetupError):
+                    yield Grid(cut.scale, refusal=str(tiling))
+                    continue
+                yield {} if cut.scale else {"cell_px": cut.recipe.cell_px(facts["mpp"])}
+                yield Grid(cut.scale, tiling.shape, int(tiling.tissue.sum()))
+                yield from (Tiles(cut.scale, *batch) for batch in tiling.batches())
 
-    def crops(self, recipe: Recipe, input_px: int, least: int, most: int) -> Iterator[object]:
-        """Batches of random crops of tissue: within the limits, as many as the slide has tissue tiles.
+    def headers(self, cuts: list[Cut]) -> Iterator[Facts]:
+        """What can be said with no pixel read, as far as it gets. Tiles and bytes are of all the scales."""
+        with self._open() as slide:
+            yield (facts := self._facts(slide) | {"format": slide.format})
+            estimates = [tiling.estimate() for _, tiling in _tilings(slide, cuts, facts["mpp"])]
+            yield {"tiles": sum(e.tiles for e in estimates), "bytes": sum(e.bytes for e in estimates)}
+
+    def crops(self, cuts: list[Cut]) -> Iterator[Facts | Tiles]:
+        """Random crops of tissue: within each cut's limits, as many as the slide has tissue tiles.
 
         The seed is the slide's own, wherever its file lies.
         """
-        with open_slide(self.file, self.options) as slide:
-            tiling = Tiling(slide, recipe, self.resolution.given(slide.mpp), input_px)
-            seed = xxhash.xxh32_intdigest(tiling.tissue.tobytes())
-            crops = tiling.sample(min(max(int(tiling.tissue.sum()), least), most), seed)
-        for start in range(0, len(crops), 64):
-            yield crops[start : start + 64]
+        with self._open() as slide:
+            yield (facts := self._facts(slide))
+            for cut, tiling in _tilings(slide, cuts, facts["mpp"]):
+                count = min(max(int(tiling.tissue.sum()), cut.fewest_crops), cut.most_crops)
+                crops = tiling.sample(count, xxhash.xxh32_intdigest(tiling.tissue.tobytes()))
+                for start in range(0, len(crops), _CROPS_A_STEP):
+                    yield Tiles(cut.scale, None, crops[start : start + _CROPS_A_STEP])
+
+    def _open(self) -> Slide:
+        return open_slide(self.file, self.options, self.scene)
+
+    def _facts(self, slide: Slide) -> Facts:
+        return {
+            "scenes": slide.scenes,
+            "width_px": slide.width_px,
+            "height_px": slide.height_px,
+            "origin_px": slide.origin_px,
+            "stated_mpp": slide.mpp,
+            "mpp": self.resolution.given(slide.mpp),
+        }
+
+
+def _tiling(slide: Slide, cut: Cut, mpp: float | None) -> Tiling | SlideSetupError:
+    try:
+        return Tiling(slide, cut.recipe, mpp, cut.input_px)
+    except SlideSetupError as refusal:
+        return refusal
+
+
+def _tilings(slide: Slide, cuts: list[Cut], mpp: float | None) -> list[tuple[Cut, Tiling]]:
+    """Those of the cuts that the slide can have. It is an error if it can have none."""
+    tried = [(cut, _tiling(slide, cut, mpp)) for cut in cuts]
+    if possible := [(cut, tiling) for cut, tiling in tried if isinstance(tiling, Tiling)]:
+        return possible
+    raise SlideSetupError(str(max(tried, key=lambda pair: pair[0].recipe.tile_mpp)[1]))

@@ -1,33 +1,28 @@
 """On a worker: what slides' headers say about a run to come."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from wsidask.ingest.decoders import isolated
-from wsidask.ingest.encode import Job, in_lanes, survive
-from wsidask.recipe import Recipe
+from wsidask.ingest.jobs import Job, decoded, each_job, each_scene
+from wsidask.ingest.read import Cut, Facts, Reading
 
 
-@dataclass(frozen=True)
-class Survey:
-    recipe: Recipe
-    input_px: int
-    jobs: Sequence[Job]
+def survey_files(cuts: list[Cut], jobs: Sequence[Job]) -> list[Facts]:
+    """A row for each scene of each file."""
 
-    def __call__(self) -> list[dict[str, Any]]:
-        return in_lanes(self._look, self.jobs)
+    def read(reading: Reading, facts: Facts) -> None:
+        list(decoded(partial(reading.headers, cuts), facts))
 
-    def _look(self, job: Job) -> dict[str, Any]:
-        facts: dict[str, Any] = {"slide_id": job.entry.slide_id, "url": job.entry.url}
+    def survey(job: Job) -> list[Facts]:
+        return [
+            {"slide_id": job.entry.slide_id, "url": job.entry.url, **facts, **_outcome(facts, fault)}
+            for facts, fault in each_scene(job, read).read
+        ]
 
-        def read() -> None:
-            assert job.reading
-            with isolated(partial(job.reading.headers, self.recipe, self.input_px)) as steps:
-                for step in steps:
-                    facts.update(step)
+    return [row for rows in each_job(survey, jobs) for row in rows]
 
-        if fault := survive(read):
-            return facts | {"state": "failed", "reason": str(fault)}
-        return facts | {"state": "readable" if facts["tiles"] else "empty", "reason": ""}
+
+def _outcome(facts: Facts, fault: Exception | None) -> Facts:
+    if fault:
+        return {"state": "failed", "reason": str(fault)}
+    return {"state": "readable" if facts["tiles"] else "empty", "reason": ""}

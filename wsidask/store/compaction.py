@@ -33,7 +33,7 @@ class Merge:
         """None if another writer has meanwhile replaced and collected a source."""
         slides = (pair for ref in self.sources for pair in Segment(self.objects, ref).matrices(self.keys))
         with suppress(OutdatedError), reading_version(self.objects, self.version):
-            return write_segment(self.objects, self.version, slides)
+            return write_segment(self.objects, self.version, slides, self.sources[0].scale)
         return None
 
 
@@ -49,7 +49,13 @@ def even_runs(tiles: Sequence[int], limit: int) -> list[NDArray[np.int64]]:
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(runs)) + 1) if len(sizes) else []
 
 
+def by_scale(segments: Collection[SegmentRef]) -> list[list[SegmentRef]]:
+    """The segments of each scale, which are merged only among themselves."""
+    return [[ref for ref in segments if ref.scale == scale] for scale in sorted({r.scale for r in segments})]
+
+
 def undersized(segments: Collection[SegmentRef]) -> list[SegmentRef]:
+    """Of all one scale's segments, those under half the size of a full shard."""
     full = shard_tiles(sum(ref.tiles for ref in segments))
     return [ref for ref in segments if 2 * ref.tiles < full]
 
@@ -64,17 +70,24 @@ def crowded_tier(segments: Collection[SegmentRef], busy: Collection[SegmentRef])
 
 
 def untidy(writer: Writer) -> list[SegmentRef]:
-    """The segments that hold dropped slides, and the small ones unless there is only one."""
-    snapshot, segments = writer.snapshot(), writer.manifest.segments
-    opened = zip(segments, snapshot.open(segments), strict=True)
-    stale = [ref for ref, (_, slides) in opened if (slides < 0).any()]
-    small = [ref for ref in undersized(segments) if ref not in stale]
-    return stale + small if stale or len(small) > 1 else []
+    """At each scale: the segments that hold dropped slides, and the small ones unless there is only one."""
+    snapshot, found = writer.snapshot(), []
+    for segments in by_scale(writer.manifest.segments):
+        opened = zip(segments, snapshot.open(segments), strict=True)
+        stale = [ref for ref, (_, slides) in opened if (slides < 0).any()]
+        small = [ref for ref in undersized(segments) if ref not in stale]
+        found += stale + small if stale or len(small) > 1 else []
+    return found
 
 
-def plan_merges(writer: Writer, sources: Sequence[SegmentRef]) -> list[Merge]:
+def plan_merges(writer: Writer, sources: Collection[SegmentRef]) -> list[Merge]:
     """Merges that move the live slides of these segments into even shards."""
-    live = {entry.key: entry.tiles for entry in writer.entries.values()}
+    return [merge for segments in by_scale(sources) for merge in _plan_scale(writer, segments)]
+
+
+def _plan_scale(writer: Writer, sources: Sequence[SegmentRef]) -> list[Merge]:
+    codings = (entry.coding(sources[0].scale) for entry in writer.entries.values())
+    live = {coding.key: coding.tiles for coding in codings}
     slides = [
         (ref, key) for ref in sources for key in Segment(writer.objects, ref).keys.tolist() if key in live
     ]

@@ -52,6 +52,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     fit: Fit | None = None
     """The main scale's."""
     other_fits: tuple[Fit, ...] = ()
+    unfinished_scales: tuple[int, ...] = ()
+    """The numbers of scales that are still being added, which searches must not use."""
     keep_features: bool = False
     catalogue: tuple[Ref, ...] = ()
     segments: tuple[SegmentRef, ...] = ()
