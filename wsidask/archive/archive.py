@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
     from wsidask.archive.indexing import IndexRun
     from wsidask.cluster.fanout import Fanout
+    from wsidask.encoding import Model
     from wsidask.slides import Slide
 
 SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
@@ -114,6 +115,11 @@ class Archive:
     @property
     def recipe(self) -> Recipe:
         return self._version.recipe
+
+    @property
+    def model(self) -> Model:
+        """The encoder and the fitted hash of the main scale."""
+        return self._read(lambda source: source.snapshot.model)
 
     def refresh(self) -> Self:
         """Move to the newest version. Only what changed is read."""
@@ -222,8 +228,11 @@ class Archive:
         return Rows(rows, [*SLIDE_COLUMNS, *names.values()])
 
     def status(self) -> dict[str, Any]:
-        snapshot = self._version.snapshot
+        """The archive's size, recipe and version. `tiles` and the fit are the main scale's."""
+        source = self._version
+        snapshot = source.snapshot
         manifest, states = snapshot.manifest, Counter(entry.state for entry in snapshot.entries)
+        recipe = manifest.recipe
         return {
             "url": self.url,
             "format": manifests.FORMAT,
@@ -234,7 +243,10 @@ class Archive:
             "tiles": int(snapshot.tiles.sum()),
             "segments": len(manifest.segments),
             "bytes": sum(ref.nbytes for ref in manifest.segments),
-            **(asdict(manifest.recipe) if manifest.recipe else {}),
+            **({name: v for name, v in asdict(recipe).items() if name != "other_mpps"} if recipe else {}),
+            "scales": list(source.scales),
+            "tiles_by_scale": [int(source.at(tile_mpp).snapshot.tiles.sum()) for tile_mpp in source.scales],
+            "unfinished_scales": [mpp for mpp in source.recipe.scales if mpp not in source.scales],
             "fitted_on": manifest.fit.slides if manifest.fit else None,
             "provisional": bool(manifest.fit and manifest.fit.provisional),
             "keep_features": manifest.keep_features,

@@ -43,7 +43,13 @@ def status(
         print_text(json.dumps(facts, indent=1))
         return
     for name, value in facts.items():
-        shown = ", ".join(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else value
+        shown = (
+            ", ".join(map(str, value))
+            if isinstance(value, list)
+            else f"{value:,}"
+            if type(value) is int
+            else value
+        )
         print_text(f"{name:14} {printable(str('' if shown is None else shown))}")
 
 
