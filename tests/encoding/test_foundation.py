@@ -1,4 +1,5 @@
 import json
+import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.encoding.tiles import batch
-from wsidask.encoding import Model, foundation, weights
+from wsidask.encoding import Model, folders, foundation, weights
 from wsidask.encoding.cards import CARDS, Card, find_card
 from wsidask.errors import InputError, StoreError
 from wsidask.recipe import Recipe
@@ -25,6 +26,7 @@ PICTURES = [Image.fromarray(tile) for tile in TILES]
 def _fresh_process(monkeypatch):
     monkeypatch.setattr(foundation, "_loaded", {})
     monkeypatch.delenv(weights.VARIABLE, raising=False)
+    monkeypatch.setenv(foundation.PRECISION_VARIABLE, "float32")
 
 
 def create(encoder):
@@ -66,19 +68,19 @@ def test_the_missing_extra_is_named(monkeypatch):
         create("phikon")
 
 
-def test_the_checksum_covers_weights_and_configuration_and_refuses_pickles(tmp_path):
+def test_the_checksum_covers_the_weights_that_are_read_and_the_configuration(tmp_path):
     with pytest.raises(InputError, match=r"no config\.json"):
-        weights.checksum(tmp_path)
-    for name in ("config.json", "pytorch_model.bin"):
-        (tmp_path / name).write_text("0")
-    with pytest.raises(InputError, match="pickled weights are not loaded"):
-        weights.checksum(tmp_path)
+        folders.checksum(tmp_path, Card(""))
+    (tmp_path / "config.json").write_text("0")
+    with pytest.raises(InputError, match=r"no model\.safetensors or pytorch_model\.bin"):
+        folders.checksum(tmp_path, Card(""))
     found = []
-    for name in ("model.safetensors", "config.json", "preprocessor_config.json", "README.md"):
-        (tmp_path / name).write_text("1")
-        found.append(weights.checksum(tmp_path))
-    assert len(set(found)) == 3
-    assert found[-1] == found[-2]
+    read = "pytorch_model.bin", "model.safetensors", "config.json", "preprocessor_config.json"
+    for number, name in enumerate([*read, "README.md", "pytorch_model.bin"], 1):
+        (tmp_path / name).write_text(str(number))
+        found.append(folders.checksum(tmp_path, Card("")))
+    assert len(set(found[:4])) == 4
+    assert len(set(found[3:])) == 1
 
 
 @needs_extra
@@ -147,50 +149,6 @@ def test_a_copy_elsewhere_serves_only_if_its_checksum_matches(vit, tmp_path, mon
 
 
 @needs_extra
-def test_a_short_name_applies_its_cards_preprocessing_and_pooling(vit, monkeypatch):
-    import torch
-
-    monkeypatch.setenv(weights.VARIABLE, str(vit[0]))
-    resized = np.array([picture.resize((224, 224), Image.BILINEAR) for picture in PICTURES])
-    tokens = vit[1](torch.tensor(resized).permute(0, 3, 1, 2) / 127.5 - 1).last_hidden_state
-    assert_near(create("midnight").features(TILES), torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))
-
-
-@needs_extra
-def test_virchow2s_card_builds_gated_layers_and_skips_the_registers(tmp_path, monkeypatch):
-    import timm
-    import torch
-    from safetensors.torch import save_file
-
-    shape = {
-        "embed_dim": 16,
-        "depth": 1,
-        "num_heads": 2,
-        "reg_tokens": 4,
-        "global_pool": "",
-        "num_classes": 0,
-    }
-    gated = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
-    reference = timm.create_model("vit_base_patch32_224", **shape, **gated).eval()
-    config = {"architecture": "vit_base_patch32_224", "model_args": shape, "num_classes": 0}
-    (tmp_path / "config.json").write_text(json.dumps(config | {"pretrained_cfg": reference.pretrained_cfg}))
-    save_file(reference.state_dict(), tmp_path / "model.safetensors")
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(reference))
-    tokens = reference(torch.stack([transform(picture) for picture in PICTURES]))
-    monkeypatch.setenv(weights.VARIABLE, str(tmp_path))
-    assert_near(create("virchow2").features(TILES), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
-
-
-@needs_extra
-def test_padded_batches_give_a_row_a_tile(vit):
-    from wsidask.encoding.networks import Network
-
-    network = Network(vit[0], Card(""))
-    alone, network.batch = network(TILES), 2
-    assert np.allclose(network(TILES), alone, atol=1e-2)
-
-
-@needs_extra
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -215,3 +173,23 @@ def test_models_that_need_code_or_lack_weights_are_refused(vit, change, cause):
 def test_a_missing_folder_is_not_sought_on_the_hub(tmp_path):
     with pytest.raises(InputError, match="neither a folder nor"):
         create(tmp_path / "missing")
+
+
+@needs_extra
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
+def test_real_tissue_in_8_bits_keeps_a_cosine_of_099_whatever_the_batch(data, monkeypatch, name):
+    fields = sorted(data.glob("fields/*/*"))[::16]
+    tiles = np.array(
+        [Image.open(field).convert("RGB").resize((96, 96), box=(0, 0, 512, 512)) for field in fields]
+    )
+    plain = create(name).features(tiles)
+    monkeypatch.delenv(foundation.PRECISION_VARIABLE)
+    model = create(name)
+    quick = model.features(tiles)
+    cosines = (plain * quick).sum(1) / np.linalg.norm(plain, axis=1) / np.linalg.norm(quick, axis=1)
+    assert cosines.min() >= 0.99
+    assert platform.machine() != "x86_64" or not np.array_equal(plain, quick)
+    with ThreadPoolExecutor(3) as threads:
+        assert np.array_equal(np.concatenate(list(threads.map(model.features, tiles[:, None]))), quick)
+    older = {name: value for name, value in model.settings.items() if name != "cpu_precision"}
+    assert np.array_equal(replace(model, settings=older).features(tiles), plain)

@@ -31,6 +31,11 @@ class Encoder:
         self.recipe, self.settings, self.arrays = recipe, settings, arrays
 
     @classmethod
+    def defaults(cls, name: str) -> dict[str, float]:
+        """The `tile_px` and `tile_mpp` that the encoder is meant for, if it is meant for any."""
+        return {}
+
+    @classmethod
     def pin(cls, recipe: Recipe) -> dict[str, str]:
         """The settings that a new store records. `input_px` is the side at which tiles are wanted."""
         return {"input_px": str(recipe.tile_px)}

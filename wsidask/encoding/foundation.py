@@ -1,47 +1,63 @@
 """Any timm or Hugging Face vision model as an encoder. PyTorch is imported when the model is first run."""
 
+import os
 import threading
+from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from wsidask.encoding import weights
-from wsidask.encoding.cards import find_card
+from wsidask.encoding.cards import TRAINED_MPP, Card, find_card
 from wsidask.encoding.encoder import Encoder, Features, Tiles
 from wsidask.errors import InputError
 from wsidask.recipe import Recipe
 
-if TYPE_CHECKING:
-    from wsidask.encoding.networks import Network
+PRECISION_VARIABLE = "WSIDASK_CPU_PRECISION"
 
 _loading = threading.Lock()
-_loaded: dict[tuple[str, str | None], Network] = {}
+_loaded: dict[tuple[str | None, ...], Callable[[Tiles], Features]] = {}
 
 
 class Foundation(Encoder):
     slow = True
 
     @classmethod
+    def defaults(cls, name: str) -> dict[str, float]:
+        card = weights.card_for(name)
+        return {"tile_px": card.tile_px, "tile_mpp": TRAINED_MPP} if card.tile_px else {}
+
+    @classmethod
     def pin(cls, recipe: Recipe) -> dict[str, str]:
         _require_extra(recipe.encoder)
-        return weights.pin(recipe.encoder)
+        if (precision := os.environ.get(PRECISION_VARIABLE) or "int8") not in ("int8", "float32"):
+            raise InputError(f"{PRECISION_VARIABLE} must be int8 or float32, not {precision!r}")
+        return weights.pin(recipe.encoder) | {"cpu_precision": precision}
 
     def features(self, tiles: Tiles) -> Features:
         return self._network()(tiles)
 
-    def _network(self) -> Network:
+    def _card(self) -> Card:
+        """The model's card, with the pooling that gives imported features their length."""
+        card = find_card(self.settings.get("card") or self.settings.get("folder") or self.recipe.encoder)
+        if card.both_poolings and (length := self.settings.get("feature_length")):
+            return replace(card, pooling="class" if int(length) == card.token_length else "joined")
+        return card
+
+    def _network(self) -> Callable[[Tiles], Features]:
         """This process's one copy of the model."""
-        name = self.recipe.encoder
-        key = name, self.settings.get("weights_sha256")
+        card, precision = self._card(), self.settings.get("cpu_precision", "float32")
+        key = card.repository, card.pooling, precision, self.settings.get("weights_sha256")
         with _loading:
             if key not in _loaded:
-                _require_extra(name)
-                folder = weights.find(name, self.settings)
-                from wsidask.encoding.networks import Network
+                _require_extra(self.recipe.encoder)
+                folder = weights.find(card, self.settings)
+                from wsidask.encoding.networks import start
 
-                _loaded[key] = Network(folder, find_card(name))
+                _loaded[key] = start(folder, card, precision)
             return _loaded[key]
 
 
 def _require_extra(name: str) -> None:
     if missing := [package for package in ("torch", "timm", "transformers") if not find_spec(package)]:
-        raise InputError(f"the encoder {name!r} needs {', '.join(missing)}; install wsidask's `models` extra")
+        raise InputError(f"the model {name!r} needs {', '.join(missing)}; install wsidask's `models` extra")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The hub's client reads it when first imported.

@@ -30,6 +30,11 @@ def find_encoder(name: str, *, was_folder: bool = False) -> type[Encoder]:
     return found
 
 
+def recipe_defaults(encoder: str) -> dict[str, float]:
+    """The `tile_px` and `tile_mpp` that a new store gets with this encoder, if it is meant for any."""
+    return find_encoder(encoder).defaults(encoder)
+
+
 def _entry_point(name: str, was_folder: bool) -> EntryPoint:
     if name in BUILT_IN:
         return EntryPoint(name, BUILT_IN[name], GROUP)

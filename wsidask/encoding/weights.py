@@ -1,80 +1,103 @@
 """Where a foundation model's files are, and whether they are the ones that a store was made with."""
 
-import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from wsidask.encoding.cards import find_card
+from wsidask.encoding import folders
+from wsidask.encoding.cards import Card, find_card
 from wsidask.encoding.encoder import Settings
 from wsidask.errors import InputError, StoreError
 from wsidask.progress import log
 from wsidask.storage import redact
 
 VARIABLE = "WSIDASK_WEIGHTS"
-FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
-"""All that is read of a model: no code and no pickle."""
+
+
+def card_for(name: str) -> Card:
+    """The card of a model that a user names, be it by a short name, a repository or a folder."""
+    folder = _given_folder(name)
+    return (folders.card_of(folder) or Card(str(folder))) if folder else find_card(name)
 
 
 def pin(name: str) -> dict[str, str]:
-    """What a store records in order to find the same files again."""
-    if os.path.isdir(given := os.path.expanduser(name)):
-        folder = Path(given).resolve()
-        return {"folder": str(folder), "weights_sha256": checksum(folder)}
-    if local := os.environ.get(VARIABLE):
-        log.warning("taking the weights in %s for those of %s, because %s is set", local, name, VARIABLE)
-        return {"weights_sha256": checksum(Path(local))}
-    folder = _download(name, None)
-    return {"revision": folder.name, "weights_sha256": checksum(folder)}
+    """What a store records in order to find the same files again, and to run them in the same way."""
+    card = card_for(name)
+    if folder := _given_folder(name):
+        where = {"folder": str(folder), "card": card.repository}
+    elif folder := next((copy for copy in _copies() if folders.holds(copy, card)), None):
+        where = {}
+    else:
+        if os.environ.get(VARIABLE):
+            log.warning(
+                "%s does not hold %s, so the hub is asked; a local copy goes in a folder named %s",
+                VARIABLE,
+                name,
+                card.repository.rpartition("/")[2],
+            )
+        folder = _download(card, None)
+        where = {"revision": folder.name}
+    return where | {"weights_sha256": folders.checksum(folder, card)}
 
 
-def find(name: str, settings: Settings) -> Path:
-    """The folder of the pinned files."""
-    local = os.environ.get(VARIABLE) or settings.get("folder")
-    folder = Path(local) if local else _download(name, settings.get("revision"))
-    found, pinned = checksum(folder), settings.get("weights_sha256", "")
-    if found != pinned:
-        raise StoreError(
-            f"the weights in {folder} (SHA-256 {found[:12]}) are not those that this store was made with "
-            f"({pinned[:12]}); set {VARIABLE} to a folder that holds those, or index a new store"
-        )
-    return folder
+def find(card: Card, settings: Settings) -> Path:
+    """The folder of the pinned files: a local copy, or else where they were first found."""
+    pinned = settings.get("weights_sha256", "")
+    copies = [copy for copy in _copies() if folders.weight_files(copy, card)]
+    for copy in sorted(copies, key=lambda copy: not folders.holds(copy, card)):
+        if folders.checksum(copy, card) == pinned:
+            return copy
+    try:
+        given = settings.get("folder")
+        folder = Path(given) if given else _download(card, settings.get("revision"))
+        if folders.checksum(folder, card) == pinned:
+            return folder
+    except InputError:
+        if not copies:
+            raise
+        folder = copies[0]
+    raise StoreError(
+        f"the weights in {folder} are not those that this store was made with (SHA-256 {pinned[:12]}); "
+        f"set {VARIABLE} to a folder that holds those, or index a new store"
+    )
 
 
-def checksum(folder: Path) -> str:
-    """One SHA-256 of the weights and the configuration, since both decide the features."""
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json; give the model's folder, or set {VARIABLE} to it")
-    if not any(folder.glob("model.safetensors*")):
-        raise InputError(
-            f"{folder} has no model.safetensors, and pickled weights are not loaded; "
-            f"convert them in a copy of the model's folder, and set {VARIABLE} to it"
-        )
-    whole = hashlib.sha256()
-    for path in sorted(path for pattern in FILES for path in folder.glob(pattern)):
-        with path.open("rb") as file:
-            whole.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+def _given_folder(name: str) -> Path | None:
+    return Path(os.path.abspath(given)) if os.path.isdir(given := os.path.expanduser(name)) else None
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _copies() -> Iterator[Path]:
+    """The folder that `WSIDASK_WEIGHTS` names, and the folders in it."""
+    if root := _given_folder(os.environ.get(VARIABLE, "")):
+        yield root
+        yield from sorted(path for path in root.iterdir() if path.is_dir())
+
+
+def _download(card: Card, revision: str | None) -> Path:
     """The hub's files, which need no network once this revision is in the cache."""
     import huggingface_hub
     import timm
 
-    repository = find_card(name).repository
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository):
-        raise InputError(f"the encoder {name!r} is neither a folder nor a Hugging Face OWNER/NAME")
+    repository = card.repository
+    if not re.fullmatch(folders.REPOSITORY, repository):
+        raise InputError(f"the model {repository!r} is neither a folder nor a Hugging Face OWNER/NAME")
     owner, model = repository.split("/")
     if owner == "timm" and "." not in model and (default := timm.get_pretrained_cfg(model)) and default.tag:
         repository += f".{default.tag}"
     try:
-        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision)
-        if revision and isinstance(config, str) and any(Path(config).parent.glob("model.safetensors*")):
-            return Path(config).parent
-        return Path(huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=FILES))
+        first = card.checkpoint or "config.json"
+        cached = huggingface_hub.try_to_load_from_cache(repository, first, revision=revision)
+        if revision and isinstance(cached, str) and folders.weight_files(Path(cached).parent, card):
+            return Path(cached).parent
+        for patterns in folders.file_patterns(card):
+            found = huggingface_hub.snapshot_download(repository, revision=revision, allow_patterns=patterns)
+            if folders.weight_files(Path(found), card):
+                break
+        return Path(found)
     except Exception as error:  # The hub's errors share no base class.
         raise InputError(
             f"cannot download {repository} ({redact(' '.join(str(error).split())[:200])}); check the name, "
-            f"log in with `hf auth login` if the model is gated, or set {VARIABLE} to a local copy"
+            f"log in with `hf auth login` if the model is gated, or set {VARIABLE} to a local copy "
+            f"in a folder named {model}"
         ) from None
