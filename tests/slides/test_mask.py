@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.slides.writers import GLASS, glass, read_tiles, tissue, write_svs
+from tests.slides.writers import GLASS, fat, glass, read_tiles, tissue, write_svs
 from wsidask.recipe import Recipe
 from wsidask.slides import Tiling, image_slide
 
@@ -38,6 +38,33 @@ def test_fat(tmp_path):
     image = glass(1024, 1024)
     image[cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 0] = 220, 170, 205
     assert read_tiles(write_svs(tmp_path / "x.svs", image))[0].all()
+
+
+def share_kept(path, image, downsamples):
+    """At 8 microns a pixel, a level that is stored so loses more to JPEG than one that is shrunk to it."""
+    noisy = image + np.random.default_rng(0).normal(0, 1.5, (*image.shape[:2], 1))
+    write_svs(
+        path, noisy.clip(0, 255).astype(np.uint8), downsamples=downsamples, compressionargs={"level": 70}
+    )
+    return read_tiles(path)[0].mean()
+
+
+@pytest.mark.parametrize(("cell_um", "darkening"), [(60, 25), (100, 40), (140, 60), (100, 250)])
+@pytest.mark.parametrize("downsamples", [(1, 4), (1, 8)])
+def test_fat_with_colourless_walls(tmp_path, cell_um, darkening, downsamples):
+    assert (
+        share_kept(tmp_path / "x.svs", GLASS * fat(1024, cell_um, darkening).repeat(3, 2), downsamples) >= 0.9
+    )
+
+
+@pytest.mark.parametrize("downsamples", [(1, 4), (1, 8)])
+def test_dusty_glass(tmp_path, downsamples):
+    image = glass(2560, 2560)
+    for x, y, radius, grey in np.random.default_rng(0).integers(
+        (0, 0, 1, 60), (2560, 2560, 5, 220), (500, 4)
+    ):
+        cv2.circle(image, (x, y), radius, (int(grey),) * 3, -1)
+    assert share_kept(tmp_path / "x.svs", image, downsamples) <= 0.02
 
 
 @pytest.mark.parametrize("stains", [(2, 1, 0), (0, 2, 1), (1, 0, 2)])

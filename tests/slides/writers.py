@@ -33,6 +33,18 @@ def glass(height, width, colour=GLASS):
     return np.full((height, width, 3), colour, np.uint8)
 
 
+def fat(side_px, cell_um, darkening, seed=0):
+    """How much light the walls of fat cells let through at 1 micron a pixel. They vary, and some are torn."""
+    random, count = np.random.default_rng(seed), side_px // cell_um + 1
+    centres = np.full((side_px, side_px), 255, np.uint8)
+    grid = (np.mgrid[:count, :count].reshape(2, -1) + random.uniform(0.15, 0.85, (2, count**2))) * cell_um
+    centres[tuple(grid.astype(int).clip(0, side_px - 1))] = 0
+    cells = cv2.distanceTransformWithLabels(centres, cv2.DIST_L2, 5)[1].astype(np.float32)
+    walls = cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((2, 2))) > 0
+    strength = cv2.resize(random.uniform(0, 2, (side_px // 40,) * 2), (side_px, side_px))
+    return 1 - cv2.GaussianBlur(walls * strength, (0, 0), 0.7)[..., None] * darkening / GLASS
+
+
 def reduced(image, downsample):
     size = int(image.shape[1] / downsample), int(image.shape[0] / downsample)
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)

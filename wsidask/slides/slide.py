@@ -64,10 +64,6 @@ class Slide:
         self.close()
 
     @property
-    def other_scans(self) -> int:
-        return self.scenes - 1
-
-    @property
     def mpp(self) -> float | None:
         """Microns to a level-0 pixel, if the file states a plausible figure."""
         return None if self.mpp_doubt else self.claimed_mpp
