@@ -25,7 +25,7 @@ from wsidask.store.objects import Objects
 SAMPLE_SLIDES, SAMPLE_TILES = 2000, 8192
 FEWEST_TILES = 128
 """With fewer, a scale is better served by the model of another."""
-_MOST_TILES_A_SLIDE = 256
+_MOST_TILES_A_SLIDE, _COARSE_TILES_A_CROP = 256, 8
 _OBSERVED_TILES, _FEWEST_SLOW_TILES = 1024, 512
 
 
@@ -191,7 +191,8 @@ def _cuts(models: Models, slides: int, observe: bool) -> list[Cut]:
     for scale, model in models.items():
         # A coarser scale has fewer tiles, and its part of the fit's time is kept in proportion.
         part = min((first.recipe.tile_mpp / model.recipe.tile_mpp) ** 2, 1)
-        cuts.append(Cut(scale, model.recipe, model.input_px, math.ceil(fewest * part), most))
+        limits = math.ceil(fewest * part), most, 1 if part == 1 else _COARSE_TILES_A_CROP
+        cuts.append(Cut(scale, model.recipe, model.input_px, *limits))
     return cuts
 
 

@@ -12,6 +12,7 @@ from wsidask.errors import SlideSetupError
 from wsidask.ingest.fingerprints import file_facts
 from wsidask.recipe import Recipe
 from wsidask.slides import Slide, SlideFile, Tiling, open_slide
+from wsidask.slides.tiling import Masks
 from wsidask.storage import StorageOptions
 
 _CROPS_A_STEP = 64
@@ -42,6 +43,7 @@ class Cut(NamedTuple):
     input_px: int
     fewest_crops: int = 0
     most_crops: int = 0
+    tiles_a_crop: int = 1
 
 
 class Grid(NamedTuple):
@@ -78,8 +80,7 @@ class Reading:
         yield file_facts(self.file, self.options)
         with self._open() as slide:
             yield (facts := self._facts(slide))
-            for cut in cuts:
-                tiling = _tiling(slide, cut, facts["mpp"])
+            for cut, tiling in _tried(slide, cuts, facts["mpp"]):
                 if isinstance(tiling, SlideSetupError):
                     yield Grid(cut.scale, refusal=str(tiling))
                     continue
@@ -95,14 +96,16 @@ class Reading:
             yield {"tiles": sum(e.tiles for e in estimates), "bytes": sum(e.bytes for e in estimates)}
 
     def crops(self, cuts: list[Cut]) -> Iterator[Facts | Tiles]:
-        """Random crops of tissue: within each cut's limits, as many as the slide has tissue tiles.
+        """Random crops of tissue: within each cut's limits, in proportion to the slide's tissue tiles.
 
         The seed is the slide's own, wherever its file lies.
         """
         with self._open() as slide:
             yield (facts := self._facts(slide))
             for cut, tiling in _tilings(slide, cuts, facts["mpp"]):
-                count = min(max(int(tiling.tissue.sum()), cut.fewest_crops), cut.most_crops)
+                count = min(
+                    max(int(tiling.tissue.sum()) // cut.tiles_a_crop, cut.fewest_crops), cut.most_crops
+                )
                 crops = tiling.sample(count, xxhash.xxh32_intdigest(tiling.tissue.tobytes()))
                 for start in range(0, len(crops), _CROPS_A_STEP):
                     yield Tiles(cut.scale, None, crops[start : start + _CROPS_A_STEP])
@@ -121,16 +124,20 @@ class Reading:
         }
 
 
-def _tiling(slide: Slide, cut: Cut, mpp: float | None) -> Tiling | SlideSetupError:
-    try:
-        return Tiling(slide, cut.recipe, mpp, cut.input_px)
-    except SlideSetupError as refusal:
-        return refusal
+def _tried(
+    slide: Slide, cuts: list[Cut], mpp: float | None
+) -> Iterator[tuple[Cut, Tiling | SlideSetupError]]:
+    masks: Masks = {}
+    for cut in cuts:
+        try:
+            yield cut, Tiling(slide, cut.recipe, mpp, cut.input_px, masks=masks)
+        except SlideSetupError as refusal:
+            yield cut, refusal
 
 
 def _tilings(slide: Slide, cuts: list[Cut], mpp: float | None) -> list[tuple[Cut, Tiling]]:
     """Those of the cuts that the slide can have. It is an error if it can have none."""
-    tried = [(cut, _tiling(slide, cut, mpp)) for cut in cuts]
+    tried = list(_tried(slide, cuts, mpp))
     if possible := [(cut, tiling) for cut, tiling in tried if isinstance(tiling, Tiling)]:
         return possible
     raise SlideSetupError(str(max(tried, key=lambda pair: pair[0].recipe.tile_mpp)[1]))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from wsidask.errors import SlideSetupError
 from wsidask.matrix import Window, grid_shape
 from wsidask.recipe import Recipe
-from wsidask.slides.mask import tissue_cells
+from wsidask.slides.mask import MIN_TISSUE_SHARE, tissue_cells
 from wsidask.slides.rgb import Pixels, resample
 from wsidask.slides.slide import Slide
 
@@ -24,6 +23,11 @@ MAX_CLUSTERS = 24
 """Each costs a request."""
 
 _CELLS_PER_READ = 1 << 15
+_PART = Recipe()
+"""A cell that is a whole number of this recipe's cells across is judged by those, its parts."""
+
+type Masks = dict[float, NDArray[np.bool_]]
+"""Which cells are tissue, by a cell's side in microns."""
 
 
 class Estimate(NamedTuple):
@@ -32,10 +36,19 @@ class Estimate(NamedTuple):
 
 
 class Tiling:
-    """The grid of a recipe on a slide. Nothing is read until the tissue or the tiles are asked for."""
+    """The grid of a recipe on a slide. Nothing is read until the tissue or the tiles are asked for.
+
+    Tilings of one whole slide that are given the same `masks` share the work of finding its tissue.
+    """
 
     def __init__(
-        self, slide: Slide, recipe: Recipe, mpp: float | None, input_px: int, window: Window | None = None
+        self,
+        slide: Slide,
+        recipe: Recipe,
+        mpp: float | None,
+        input_px: int,
+        window: Window | None = None,
+        masks: Masks | None = None,
     ) -> None:
         if mpp is None and slide.mpp_doubt:
             raise SlideSetupError(
@@ -52,11 +65,12 @@ class Tiling:
                 f"{recipe.tile_mpp:.3g} µm/px; it needs a store with a larger --tile-mpp"
             )
         self._slide, self._recipe, self._input_px = slide, recipe, input_px
-        self._cell_px = recipe.cell_px(mpp)
+        self._mpp, self._masks = mpp, {} if masks is None else masks
+        self._cell_px, self._cell_um = recipe.cell_px(mpp), recipe.tile_px * recipe.tile_mpp
         rows, columns = grid_shape(slide.width_px, slide.height_px, self._cell_px)
         if rows * columns > MAX_CELLS:
             raise SlideSetupError(f"at {mpp:.3g} µm/px the slide has over {MAX_CELLS:,} tiles; check --mpp")
-        self.shape = rows, columns
+        self.shape, self._whole = (rows, columns), window is None
         top, left, height, width = window or (0, 0, rows, columns)
         bottom, right, top, left = (
             min(top + height, rows),
@@ -73,17 +87,14 @@ class Tiling:
             for step, size in zip(self._steps, self._view.size, strict=True)
         ]
 
-    @cached_property
+    @property
     def tissue(self) -> NDArray[np.bool_]:
-        tissue, window = np.zeros(self.shape, bool), self._window
-        if window.rows and window.columns:
-            density = self._bytes_per_pixel()
-            tissue[window.slices] = True if density is None else density > 0
-            if self._recipe.mask == "auto":
-                cell_um = self._recipe.tile_px * self._recipe.tile_mpp
-                stored = tissue[window.slices]
-                tissue[window.slices] = tissue_cells(self._slide, window, stored, self._cell_px, cell_um)
-        return tissue
+        if self._cell_um not in self._masks:
+            tissue = np.zeros(self.shape, bool)
+            if self._window.rows and self._window.columns:
+                tissue[self._window.slices] = self._find_tissue()
+            self._masks[self._cell_um] = tissue
+        return self._masks[self._cell_um]
 
     def batches(self) -> Iterator[tuple[NDArray[np.int64], Pixels]]:
         """The tissue cells' flat indices with their tiles. A cell that touches damaged data is left out."""
@@ -124,6 +135,27 @@ class Tiling:
                 tissue = density > glass + 0.25 * (dense - glass)
         level_pixels = self._steps[0] * self._steps[1] * self._view.shrink**2
         return Estimate(int(tissue.sum()), round(density[tissue].sum() * level_pixels))
+
+    def _find_tissue(self) -> NDArray[np.bool_]:
+        """Which cells of the window are tissue."""
+        window, auto = self._window, self._recipe.mask == "auto"
+        parts, rest = divmod(self._cell_um, _PART.tile_px * _PART.tile_mpp)
+        if auto and parts > 1 and not rest and self._mpp <= MAX_ENLARGEMENT * _PART.tile_mpp:
+            return self._share_of_parts(int(parts)) >= MIN_TISSUE_SHARE
+        density = self._bytes_per_pixel()
+        stored = np.ones((window.rows, window.columns), bool) if density is None else density > 0
+        return tissue_cells(self._slide, window, stored, self._cell_px, self._cell_um) if auto else stored
+
+    def _share_of_parts(self, parts: int) -> NDArray[np.float64]:
+        """For each cell of the window, the share of its `parts` x `parts` smaller cells that are tissue."""
+        window = Window(*(parts * cells for cells in self._window))
+        finer = Tiling(
+            self._slide, _PART, self._mpp, self._input_px, None if self._whole else window, self._masks
+        )
+        tissue = np.pad(finer.tissue, (0, 1), "edge")[
+            window.slices
+        ]  # Rounding may cost the finer grid a cell.
+        return np.asarray(tissue.reshape(self._window.rows, parts, -1, parts).mean(axis=(1, 3)))
 
     def _bytes_per_pixel(self) -> NDArray[np.float64] | None:
         """At the centre of each cell of the window."""
