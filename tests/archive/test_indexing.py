@@ -248,19 +248,18 @@ def test_a_name_that_is_not_utf_8_is_indexed_and_known_again(index, folder):
     assert index().last_run.unchanged == 3
 
 
-def test_a_file_of_several_scans_is_partial(index, folder):
+def test_a_file_of_several_scans_gives_a_slide_for_each(index, folder):
     with tifffile.TiffWriter(folder / "scenes.ome.tif") as tiff:
-        for name, width, height in (
-            ("first", 768, 512),
-            ("first reduced", 192, 128),
-            ("second", 512, 512),
-            ("label", 300, 200),
+        first = draw_tissue("glands", 768, 512)
+        for name, pixels in (
+            ("first", first),
+            ("first reduced", first[::4, ::4]),
+            ("second", draw_tissue("glands", 512, 512)),
+            ("label", draw_tissue("glands", 300, 200)),
         ):
             about = {"Name": name, "PhysicalSizeX": 1.0, "PhysicalSizeY": 1.0}
-            tiff.write(draw_tissue("glands", width, height), tile=(256, 256), metadata=about)
-    entry = index().entry("scenes.ome.tif")
-    assert (entry.state, entry.tiles, entry.reason) == (
-        "partial",
-        6,
-        "only the largest of its 2 scans was read",
-    )
+            tiff.write(pixels, tile=(256, 256), metadata=about)
+    archive = index()
+    scenes = [(row.slide_id, row.state, row.tiles) for row in archive.slides() if "scenes" in row.url]
+    assert scenes == [("scenes.ome.tif#1", "indexed", 6), ("scenes.ome.tif#2", "indexed", 4)]
+    assert (index().version, index().last_run.unchanged) == (archive.version, 5)

@@ -85,6 +85,7 @@ def test_any_order_of_changes_leaves_what_a_dictionary_would_hold(place):
         def add(self, chosen, seed, restore):
             slides = {f"s{number}": random_matrix(seed + number, 2, 3) for number in chosen}
             wsidask.index_codes(slides.items(), self.url, restore=restore, **place.keywords)
+            self.pinned = None if restore else self.pinned
             self.removed -= slides.keys() if restore else set()
             self.codes |= {name: matrix for name, matrix in slides.items() if name not in self.removed}
 
@@ -95,6 +96,7 @@ def test_any_order_of_changes_leaves_what_a_dictionary_would_hold(place):
             assert self.archive.remove(name) == [name]
             del self.codes[name]
             self.grades.pop(name, None)
+            self.pinned = None
             self.removed.add(name)
 
         @precondition(lambda self: self.codes)

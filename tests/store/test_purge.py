@@ -39,11 +39,13 @@ def test_a_removed_patient_is_hidden_at_once_and_purged_on_request(archive, plac
 
 def test_readers_keep_their_version_through_the_grace_period(archive, place, monkeypatch):
     reader = wsidask.open(place.url, **place.keywords)
-    archive.remove("private-case")
+    wsidask.index_codes([("private-case", random_matrix(98))], place.url, **place.keywords)
     collected = archive.compact(workers=1)
     assert abs(collected.due - datetime.now(UTC) - timedelta(hours=1)) < timedelta(minutes=5)
     assert reader.codes("private-case") == SECRET
 
+    archive.remove("private-case")
+    collected = archive.compact(workers=1)
     monkeypatch.setattr(time, "time", lambda: collected.due.timestamp() + 1)
     assert archive.compact().due is None
     assert traces(place.url, place.options) == []

@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from msgspec.structs import asdict
 
 from wsidask.archive import upkeep
+from wsidask.archive.current import Current
 from wsidask.archive.hits import Batch, Hits
 from wsidask.archive.options import Search, SearchOptions
 from wsidask.archive.queries import Image, QueryLike, resolve
-from wsidask.archive.rows import Row, Rows, beside, renamed
+from wsidask.archive.rows import SLIDE_COLUMNS, Row, Rows, beside, renamed
 from wsidask.archive.searching import run_search
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.metadata import MetadataSource
-from wsidask.errors import InputError, NoTissueError
+from wsidask.errors import InputError, NoTissueError, StorageError
+from wsidask.ingest.table import open_table
 from wsidask.matrix import CodeMatrix
 from wsidask.progress import log, some
 from wsidask.queries.query import Query
@@ -32,7 +33,6 @@ from wsidask.store import manifest as manifests
 from wsidask.store.garbage import GRACE_HOURS, Collected
 from wsidask.store.manifest import OutdatedError, reading_version
 from wsidask.store.objects import Objects
-from wsidask.store.snapshot import Snapshot
 from wsidask.store.verify import find_damage
 from wsidask.store.writer import Writer
 from wsidask.tables import Where
@@ -41,16 +41,14 @@ if TYPE_CHECKING:
     from distributed import Client
     from pandas import DataFrame
 
-    from wsidask.archive.indexing import IndexRun
+    from wsidask.archive.summary import IndexRun
     from wsidask.cluster.fanout import Fanout
     from wsidask.encoding import Model
-    from wsidask.slides import Slide
-
-SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
+    from wsidask.slides import Slide, SlideFile
 
 
 class Archive:
-    """One version of a store. It moves to the newest on `refresh`, and after its own changes.
+    """One version of a store. It moves to the newest on `refresh`, its own changes and any removal.
 
     Any number of threads may search it at once.
     """
@@ -78,8 +76,7 @@ class Archive:
             from wsidask.cluster import connect, fanout
 
             self._fanout = fanout.Fanout(client or connect.connect(str(scheduler)))
-        self._version = Version(Snapshot(self._objects, manifests.Manifest()), storage_options, self._fanout)
-        self.refresh()
+        self._current = Current(self._objects, storage_options, self._fanout)
 
     def __enter__(self) -> Self:
         return self
@@ -106,7 +103,7 @@ class Archive:
 
     @property
     def storage_options(self) -> StorageOptions | None:
-        return self._version.slide_options
+        return self._current.pinned.slide_options
 
     @property
     def version(self) -> int:
@@ -123,13 +120,7 @@ class Archive:
 
     def refresh(self) -> Self:
         """Move to the newest version. Only what changed is read."""
-        old = self._version.snapshot
-        while (manifest := manifests.latest(self._objects)) != old.manifest:
-            if not manifest.version:
-                manifests.require(self._objects)
-            with suppress(OutdatedError), reading_version(self._objects, manifest.version):
-                self._version = Version(old.successor(manifest), self.storage_options, self._fanout)
-                break
+        self._current.refresh()
         return self
 
     def load(self) -> Self:
@@ -219,6 +210,12 @@ class Archive:
         """An indexed slide's file, to read pixels from."""
         return self._version.open_slide(self.entry(slide))
 
+    def was_removed(self, file: SlideFile) -> bool:
+        """Whether a file, wherever it lies, holds tissue that was removed from the archive."""
+        from wsidask.archive.files import was_removed
+
+        return self._read(lambda source: was_removed(file, source.snapshot.removals, source.slide_options))
+
     def slides(self, where: Where | None = None) -> Rows[Row]:
         """Every slide with its state and metadata, or those that pass a filter."""
         source = self._version
@@ -235,7 +232,7 @@ class Archive:
         recipe = manifest.recipe
         return {
             "url": self.url,
-            "format": manifests.FORMAT,
+            "format": manifest.format if manifest.version else manifests.FORMAT,
             "version": manifest.version,
             "slides": len(snapshot.entries),
             **{state: states[state] for state in ("indexed", "partial", "empty", "failed")},
@@ -262,13 +259,12 @@ class Archive:
         columns: Sequence[str] | None = None,
     ) -> list[str]:
         """Amend metadata from a table, with no slide read. Returns the ids of the slides that changed."""
-        source = MetadataSource(table, self.storage_options, key_column, patient_column, columns)
+        source = open_table(table, self.storage_options, key_column, patient_column, columns)
         return self._write(lambda writer: upkeep.amend(writer, source))
 
     def remove(self, *slides: Location | Iterable[Location], patient: str | Iterable[str] = ()) -> list[str]:
         """Hide slides, or all of a patient's, at once and from later runs. `compact` then purges them."""
-        self.refresh()
-        named = [self._version.surely(name).slide_id for group in slides for name in listed(group)]
+        named = [name for group in slides for name in listed(group)]
         return self._write(
             lambda writer: upkeep.remove(writer, named, [str(name) for name in listed(patient)])
         )
@@ -284,6 +280,8 @@ class Archive:
             log.warning(
                 "these workers did not answer, and will clear their caches when next used: %s", some(silent)
             )
+        if collected.refused:
+            raise StorageError(f"{self.url}: {collected}")
         return collected
 
     def refit(
@@ -304,6 +302,10 @@ class Archive:
     def verify(self) -> list[str]:
         """One line for each missing or altered object. An empty list means a sound store."""
         return find_damage(self._objects)
+
+    @property
+    def _version(self) -> Version:
+        return self._current()
 
     def _read[T](self, read: Callable[[Version], T]) -> T:
         """Read the pinned version, or the newest if the pinned one has been collected."""

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive, store_objects
 from wsidask.archive.upkeep import amend
+from wsidask.catalogue.decision import Findings, decide
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.metadata import Descriptions, MetadataSource
 from wsidask.errors import InputError
+from wsidask.ingest.table import open_table
 from wsidask.matrix import CodeMatrix
 from wsidask.recipe import Recipe
 from wsidask.search import SHARD_TILES
@@ -49,18 +50,18 @@ def index_codes(
 ) -> Archive:
     """Store each slide's code matrix, in place of any that has its id. One shard at a time is in memory."""
     writer = Writer(store_objects(store, storage_options, store_options))
-    table = MetadataSource(metadata, storage_options, key_column, patient_column, columns)
+    table = open_table(metadata, storage_options, key_column, patient_column, columns)
     _refuse_fitted(writer)
     held, tiles = list[_Slide](), 0
     for slide in _slides(pairs):
-        if restore or slide.entry.slide_id not in writer.removals:
+        if restore or not writer.catalogue.removals.matching(slide.entry.file):
             if tiles + slide.entry.tiles > SHARD_TILES:
                 _store(writer, held, SHARD_TILES, restore)
                 held, tiles = [], 0
             held.append(slide)
             tiles += slide.entry.tiles
     _store(writer, held, shard_tiles(tiles + sum(ref.tiles for ref in writer.manifest.segments)), restore)
-    if metadata is not None:
+    if table:
         amend(writer, table, restore)
     return Archive(
         store,
@@ -91,7 +92,7 @@ def _slides(pairs: Iterable[tuple[str, CodeMatrix]]) -> Iterator[_Slide]:
             cell_px=cell_px,
             key=new_key() if tiles else 0,
         )
-        yield _Slide(Descriptions().apply(entry), matrix.tissue.copy(), matrix.codes[matrix.tissue])
+        yield _Slide(entry, matrix.tissue.copy(), matrix.codes[matrix.tissue])
 
 
 def _store(writer: Writer, slides: Sequence[_Slide], limit: int, restore: bool) -> None:
@@ -106,22 +107,14 @@ def _store(writer: Writer, slides: Sequence[_Slide], limit: int, restore: bool) 
         )
         for run in even_runs([slide.entry.tiles for slide in coded], limit)
     ]
-    restored = [slide.entry.slide_id for slide in slides if slide.entry.slide_id in writer.removals]
+    findings = Findings(read=[slide.entry for slide in slides], restore=restore)
 
     def add() -> Change:
         _refuse_fitted(writer)
-        return Change(
-            put=[
-                slide.entry.inheriting(writer.entries.get(slide.entry.slide_id, slide.entry))
-                for slide in slides
-            ],
-            add=segments,
-            removals=writer.removals.without(restored) if restored else None,
-            fields={"recipe": _RECIPE},
-        )
+        return Change.of(decide(writer.catalogue, findings), segments, recipe=_RECIPE)
 
     try:
-        writer.commit(add, restore=restore)
+        writer.commit(add)
     except OutdatedError:
         _store(writer, slides, limit, restore)
 

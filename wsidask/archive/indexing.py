@@ -1,29 +1,29 @@
 """Building an archive from slides, or from features that were made elsewhere."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from msgspec.structs import replace
-
 from wsidask.archive.archive import Archive, listed, store_objects
+from wsidask.archive.summary import IndexRun
+from wsidask.archive.upkeep import carry_out
 from wsidask.archive.workers import task_queue
+from wsidask.catalogue.decision import Decision, Findings, decide
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.metadata import Descriptions, MetadataSource
-from wsidask.catalogue.names import assign_ids
 from wsidask.encoding import Model
 from wsidask.errors import InputError, NotASlideError, WsidaskError
 from wsidask.ingest.encode import Encoded
 from wsidask.ingest.feature_files import Importing, first_kind
-from wsidask.ingest.plan import Intake, Plan, plan
+from wsidask.ingest.plan import Intake, Plan, jobs_of, plan
+from wsidask.ingest.proofs import Proofs
 from wsidask.ingest.read import Reading
 from wsidask.ingest.refit import Fitter
 from wsidask.ingest.supervision import Supervision
-from wsidask.progress import counted, log, some
+from wsidask.ingest.table import open_table
+from wsidask.progress import log
 from wsidask.recipe import Recipe, Scales, check_mpp, choose_recipe
-from wsidask.slides import SLIDE_SUFFIXES, SlideFile, discover, open_slide
+from wsidask.slides import SLIDE_SUFFIXES, Listing, SlideFile, discover, open_slide, report_unused_mpp
 from wsidask.storage import Location, StorageOptions, public_url
 from wsidask.store.garbage import collect
 from wsidask.store.manifest import OutdatedError
@@ -65,37 +65,6 @@ class IndexOptions(TypedDict, total=False):
     progress: bool
 
 
-@dataclass
-class IndexRun:
-    """What one run did, by slide id."""
-
-    indexed: list[str] = field(default_factory=list)
-    """Read in this run, and now indexed or partial."""
-    empty: list[str] = field(default_factory=list)
-    tiles: int = 0
-    unchanged: int = 0
-    relinked: list[str] = field(default_factory=list)
-    failed: dict[str, str] = field(default_factory=dict)
-    """With the reason. It includes slides that failed for good in an earlier run."""
-    vanished: list[str] = field(default_factory=list)
-    withheld: int = 0
-    """Files that were passed over because they, or their patients, were removed."""
-    unmatched_rows: list[str] = field(default_factory=list)
-    unmatched_slides: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        others = {
-            "empty": len(self.empty),
-            "unchanged": self.unchanged,
-            "relinked": len(self.relinked),
-            "failed": len(self.failed),
-            "vanished": len(self.vanished),
-            "kept out as removed": self.withheld,
-        }
-        rest = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-        return f"{counted(len(self.indexed), 'slide')} indexed ({counted(self.tiles, 'tissue tile')}){rest}"
-
-
 def index(
     sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
 ) -> Archive:
@@ -129,12 +98,6 @@ def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
         pass
 
 
-def _copies(entries: Collection[Entry], read: Iterable[Entry]) -> list[str]:
-    counts = Counter(entry.content for entry in entries)
-    repeated = {entry.content for entry in read if entry.content and counts[entry.content] > 1}
-    return sorted(entry.slide_id for entry in entries if entry.content in repeated)
-
-
 class _Run:
     def __init__(self, store: Location, options: IndexOptions) -> None:
         if unknown := options.keys() - IndexOptions.__optional_keys__:
@@ -143,6 +106,9 @@ class _Run:
         self.options, self.storage = options, options.get("storage_options")
         self.writer = Writer(store_objects(store, self.storage, options.get("store_options")))
         self.outcomes: dict[str, Entry] = {}
+        """The slides that were read, by id."""
+        self.withheld: set[str] = set()
+        """The URLs of files that turned out, once read, to have been removed."""
         self.run = IndexRun()
         self.kind: dict[str, str] = {}
         """What pins imported features."""
@@ -158,7 +124,7 @@ class _Run:
             raise InputError("imported features have one scale, so they cannot share a store with others")
         if not sources and not (fit and options.get("add_scale")):
             raise InputError("name at least one slide, folder, glob or table to index")
-        table = MetadataSource(
+        table = open_table(
             options.get("metadata"),
             self.storage,
             options.get("key_column"),
@@ -167,28 +133,29 @@ class _Run:
         )
         urls = [public_url(source) for source in sources]
         suffixes = set(FEATURE_SUFFIXES) if importing else SLIDE_SUFFIXES
-        files = discover(sources, self.storage, suffixes) if sources else []
+        files = discover(sources, self.storage, suffixes) if sources else Listing([], {})
         if importing:
             self.kind = fit.settings if fit else first_kind(files, self.storage)
         read = partial(Importing, kind=self.kind) if importing else reading
         intake = Intake(
             urls, files, self.storage, table, options.get("mpp"), bool(options.get("restore")), read
         )
-        if not importing and files and urls == [files[0].url] and urls[0] not in writer.urls:
+        if not importing and files and urls == [files[0].url] and not writer.catalogue.at(urls[0]):
             _refuse_stranger(files[0], self.storage)
         before = writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
             try:
-                planned = plan(writer, intake)
-                self._carry_out(planned)
+                decision = self._carry_out(
+                    plan(writer.catalogue, intake, Proofs(writer, intake.read)), intake
+                )
                 break
             except OutdatedError as error:
                 if restarts == _MOST_RESTARTS:
                     raise
                 log.info("starting over with what is left: %s", error)
                 writer.refresh()
-        if writer.manifest != before:
-            collect(writer)
+        if writer.manifest != before and (collected := collect(writer)).refused:
+            log.warning("%s", collected)
         archive = Archive(
             writer.objects.address,
             client=options.get("client"),
@@ -196,7 +163,15 @@ class _Run:
             storage_options=self.storage,
             store_options=writer.objects.options,
         )
-        archive.last_run = self._report(planned)
+        slides = (
+            {e.slide_id: e.mpp for filed in decision.files for e in writer.catalogue.at(filed.url)}
+            if intake.mpp
+            else {}
+        )
+        report_unused_mpp(intake.mpp, slides)
+        self.run.passed_over = files.passed_over
+        self.run.conclude(decision, self.outcomes, self.withheld, writer.catalogue)
+        archive.last_run = self.run
         return archive
 
     def _model(self) -> tuple[Recipe, Model]:
@@ -210,121 +185,62 @@ class _Run:
             return recipe, read_model(self.writer.objects, manifest)
         return recipe, Model.create(recipe.at(0)).noting(self.kind)
 
-    def _carry_out(self, planned: Plan) -> None:
+    def _carry_out(self, planned: Plan, intake: Intake) -> Decision:
         options, writer = self.options, self.writer
         adding = writer.manifest.fit and (options.get("add_scale") or writer.manifest.unfinished_scales)
-        if not planned.jobs and not adding:
-            self._amend(planned)
-            return
+        unfitted = writer.manifest.fit is None
+        if not adding and not jobs_of(planned.decision, intake, everything=unfitted):
+            return self._amend(planned)
         recipe, model = self._model()
         keep = bool(options.get("keep_features")) or writer.manifest.keep_features
-        entries = [
-            *map(planned.descriptions.apply, writer.entries.values()),
-            *(job.entry for job in planned.jobs),
-        ]
+        entries = [*writer.entries.values(), *planned.decision.put, *planned.decision.coming.values()]
         supervision = Supervision.gather(
             model, entries, options.get("label_column"), options.get("annotations"), self.storage
         )
         with task_queue(options.get("client"), options.get("scheduler"), options.get("workers")) as tasks:
-            self._amend(planned)
+            decision = self._amend(planned)
+            jobs = jobs_of(decision, intake, everything=unfitted)
             fitter = Fitter(writer, tasks, supervision, self.storage, keep, options.get("progress", True))
-            admit = partial(_admit, writer, planned.descriptions)
-            for entry in fitter.index(recipe, model, planned.jobs, admit, fill_scales=bool(adding)):
-                self.outcomes[entry.url] = entry
+            admitted: dict[tuple[str, int], Entry | None] = {}
+            admit = partial(self._admit, decision, intake.restore, admitted)
+            for entry in fitter.index(recipe, model, jobs, admit, fill_scales=bool(adding)):
+                if outcome := admitted.pop((entry.url, entry.scene), entry):
+                    self.outcomes[outcome.slide_id] = outcome
+                else:
+                    self.withheld.add(entry.url)
+        if intake.table and any(entry.scenes > 1 for entry in self.outcomes.values()):
+            # Only now are there scenes for rows to name.
+            left = carry_out(writer, replace(planned.findings, gone=())).leftovers
+            return replace(decision, leftovers=left)
+        return decision
 
-    def _amend(self, planned: Plan) -> None:
+    def _amend(self, planned: Plan) -> Decision:
         """Commit all that needs no slide read: moves, metadata and restorations."""
-        writer = self.writer
+        writer, decision, seen = self.writer, planned.decision, self.writer.manifest
 
         def amend() -> Change:
-            amended, erase = planned.descriptions.amended(writer), set()
-            # Another writer may have given one of this run's new ids to a different slide.
-            put = {name: entry for name, entry in amended.items() if name not in planned.new_ids}
-            for old, file, double in planned.moves:
-                current = put.get(old.slide_id) or writer.entries.get(old.slide_id)
-                if current and current.url == old.url and writer.entry_at(file.url) == double:
-                    put[old.slide_id] = replace(current.absorbing(double), url=file.url, stamp=file.stamp)
-                    erase |= {double.slide_id} if double else set()
-            keep = (
-                self.options.get("keep_features")
-                and writer.manifest.fit
-                and not writer.manifest.keep_features
-            )
-            return Change(
-                put=[*put.values(), *(e for e in planned.barred if e.slide_id not in writer.entries)],
-                erase=erase,
-                removals=writer.removals.without(planned.restored) if planned.restored else None,
-                fields={"keep_features": True} if keep else {},
-            )
+            nonlocal decision, seen
+            if writer.manifest != seen:
+                decision, seen = decide(writer.catalogue, planned.findings), writer.manifest
+            keep = self.options.get("keep_features") and seen.fit and not seen.keep_features
+            return Change.of(decision, keep_features=True) if keep else Change.of(decision)
 
-        writer.commit(amend, restore=bool(self.options.get("restore")))
-        self.run.relinked += [move.entry.slide_id for move in planned.moves]
+        writer.commit(amend)
+        self.run.relinked += [entry.slide_id for entry in decision.whereabouts.relinked]
+        return decision
 
-    def _report(self, planned: Plan) -> IndexRun:
-        run, matches = self.run, planned.descriptions.matches
-        standing = [entry for entry in planned.unchanged if entry.url not in self.outcomes]
-        for entry in self.outcomes.values():
-            if entry.state != "failed":
-                (run.indexed if entry.coded else run.empty).append(
-                    self.writer.urls.get(entry.url, entry.slide_id)
-                )
-                run.tiles += entry.tiles
-        run.failed = {
-            e.slide_id: e.reason for e in (*self.outcomes.values(), *standing) if e.state == "failed"
-        }
-        relinked = set(run.relinked)
-        run.unchanged = sum(entry.state != "failed" and entry.slide_id not in relinked for entry in standing)
-        run.vanished, run.withheld = planned.vanished, planned.withheld
-        if matches:
-            run.unmatched_rows, run.unmatched_slides = matches.unmatched_rows, matches.unmatched_slides
-        planned.descriptions.report()
-        for slide_id, reason in sorted(run.failed.items())[:20]:
-            log.warning("%s failed: %s", slide_id, reason)
-        if partly := sorted(e.slide_id for e in self.outcomes.values() if e.state == "partial"):
-            log.warning("slides that were read only in part, as `wsidask slides` explains: %s", some(partly))
-        if off := sorted(e.slide_id for e in self.outcomes.values() if e.coded and not e.key):
-            log.warning(
-                "slides too coarse or small for the main scale, which have only others: %s", some(off)
-            )
-        if run.empty:
-            log.warning("slides with no tile of tissue: %s", some(run.empty))
-        if copies := _copies(self.writer.entries.values(), self.outcomes.values()):
-            log.warning("slides whose files are identical to another's: %s", some(copies))
-        if run.vanished:
-            log.warning("slides whose files have vanished, and which stay searchable: %s", some(run.vanished))
-        log.info("%s", run)
-        return run
-
-
-def _admit(writer: Writer, descriptions: Descriptions, done: Sequence[Encoded]) -> Change:
-    """Fit finished slides into the catalogue as it is now, which other writers may have changed."""
-    put: dict[str, Entry] = {}
-    for entry in (entry for encoded in done for entry in encoded.entries if not entry.scene):
-        if entry.scenes > 1 and entry.coded:
-            entry = replace(
-                entry, state="partial", reason=f"only the largest of its {entry.scenes} scans was read"
-            )
-        current = writer.entry_at(entry.url)
-        if current:
-            if current.coded and _passing(entry, current):
-                continue
-            new = entry.inheriting(current)
-        elif entry.url in writer.removals or entry.content in writer.removals:
-            continue
-        elif entry.slide_id in writer.entries or entry.slide_id in put:
-            others = [*writer.entries.values(), *put.values()]
-            new = replace(entry, slide_id=assign_ids([entry.url], others)[entry.url])
-        else:
-            new = entry
-        if (new := descriptions.apply(new, entry.slide_id)) != current:
-            put[new.slide_id] = new
-    return Change(put=list(put.values()), add=[ref for encoded in done for ref in encoded.segments])
-
-
-def _passing(entry: Entry, current: Entry) -> bool:
-    """Whether a failure says nothing against the codes that the slide already has."""
-    return (
-        entry.state == "failed"
-        and not entry.settled_by
-        and (entry.stamp == current.stamp or not entry.width_px)
-    )
+    def _admit(
+        self,
+        planned: Decision,
+        restore: bool,
+        admitted: dict[tuple[str, int], Entry | None],
+        done: Sequence[Encoded],
+    ) -> Change:
+        """`admitted` gets each slide as it went in, by URL and scene, or None if it was kept out."""
+        read = [entry for encoded in done for entry in encoded.entries]
+        decision = decide(
+            self.writer.catalogue, Findings(read=read, expected=planned.coming, restore=restore)
+        )
+        admitted.update({(entry.url, entry.scene): None for entry in read})
+        admitted.update({(entry.url, entry.scene): entry for entry in decision.admitted})
+        return Change.of(decision, [ref for encoded in done for ref in encoded.segments])

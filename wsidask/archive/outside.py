@@ -75,7 +75,7 @@ def of_region(source: Version, region: Region, location: Location, mpp: float | 
 def _own(source: Version, url: str) -> Entry | None:
     """The slide at this URL, or the features that were imported for it."""
     imported = filter(None, map(source.snapshot.by_id.get, feature_names(url.rpartition("/")[2])))
-    return source.snapshot.by_url.get(url) or next(imported, None)
+    return next(iter(source.snapshot.names.exact(url)), None) or next(imported, None)
 
 
 def _of_picture(source: Version, slide: Slide, image: Image, mpp: float | None, own: Entry | None) -> Query:

@@ -8,6 +8,10 @@ from wsidask.tables import Value
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
+HIT_COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance", "strength", "query")
+"""Every name that a hit's metadata may have to stand aside for."""
+
 
 class Row(Mapping[str, Any]):
     def __init__(self, values: Mapping[str, Any]) -> None:

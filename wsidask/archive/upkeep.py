@@ -1,13 +1,13 @@
 """Changes to a store other than indexing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.metadata import MetadataSource
-from wsidask.catalogue.removals import nameless_copies
-from wsidask.errors import InputError, NotFoundError
+from wsidask.catalogue.decision import Decision, Findings, decide
+from wsidask.catalogue.metadata import Table
+from wsidask.errors import InputError
+from wsidask.ingest.table import report
 from wsidask.progress import log, some
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.compaction import untidy
@@ -20,46 +20,33 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-def amend(writer: Writer, source: MetadataSource, restore: bool = False) -> list[str]:
-    entries = writer.entries.values()
-    descriptions = source.match({entry.slide_id: entry.url for entry in entries}, entries)
-    descriptions.report()
-    if not restore:
-        descriptions.pass_over_stale(writer)
-    change = writer.commit(lambda: Change(put=[*descriptions.amended(writer).values()]), restore=restore)
-    return [entry.slide_id for entry in change.put]
+def carry_out(writer: Writer, findings: Findings) -> Decision:
+    """Commit what the catalogue decides. It decides again whenever another writer comes first."""
+    decisions = []
+
+    def change() -> Change:
+        decisions.append(decide(writer.catalogue, findings))
+        return Change.of(decisions[-1])
+
+    writer.commit(change)
+    return decisions[-1]
 
 
-def remove(writer: Writer, slide_ids: Collection[str], patients: Collection[str]) -> list[str]:
-    if not slide_ids and not patients:
+def amend(writer: Writer, table: Table | None, restore: bool = False) -> list[str]:
+    decision = carry_out(writer, Findings(table=table, restore=restore))
+    report(decision)
+    return [entry.slide_id for entry in decision.put]
+
+
+def remove(writer: Writer, slides: Sequence[Location], patients: Collection[str]) -> list[str]:
+    if not slides and not patients:
         raise InputError("name the slides to remove, or a patient")
-    known = {entry.patient_key for entry in writer.entries.values() if entry.patient}
-    for patient in patients:
-        if patient.casefold() not in known:
-            raise NotFoundError(f"the archive has no patient {patient!r}" + ": it knows none" * (not known))
-    named, folded = set(slide_ids), {patient.casefold() for patient in patients}
-    doomed: list[Entry] = []
-
-    def erase() -> Change:
-        entries = writer.entries.values()
-        theirs = [entry for entry in entries if entry.patient_key in folded]
-        doomed[:] = {
-            entry.slide_id: entry
-            for entry in (
-                *(e for e in entries if e.slide_id in named),
-                *theirs,
-                *nameless_copies(theirs, entries),
-            )
-        }.values()
-        return Change(
-            erase={entry.slide_id for entry in doomed}, removals=writer.removals.adding(doomed, folded)
+    decision = carry_out(writer, Findings(remove=slides, remove_patients=patients))
+    if decision.copies:
+        log.warning(
+            "identical copies of what was removed are still in the archive: %s", some(decision.copies)
         )
-
-    removed = sorted(writer.commit(erase).erase)
-    contents = {entry.content for entry in doomed if entry.content}
-    if copies := sorted(name for name, entry in writer.entries.items() if entry.content in contents):
-        log.warning("identical copies of what was removed are still in the archive: %s", some(copies))
-    return removed
+    return sorted(entry.slide_id for entry in decision.removed)
 
 
 def compact(writer: Writer, grace_hours: float, client: Client | None, workers: int | None) -> Collected:

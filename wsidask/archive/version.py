@@ -11,19 +11,19 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.archive.rows import HIT_COLUMNS, SLIDE_COLUMNS, beside
 from wsidask.catalogue.entry import Entry, columns_of
-from wsidask.catalogue.names import guess
-from wsidask.errors import InputError, NotFoundError, SlideError
+from wsidask.errors import InputError, NotFoundError
 from wsidask.recipe import Recipe
 from wsidask.search import Found, Part, Request, merge, search
-from wsidask.storage import Location, StorageOptions, public_url
+from wsidask.storage import Location, StorageOptions
 from wsidask.store.snapshot import ShardWork, Snapshot
 from wsidask.tables import Columns
 from wsidask.tables.values import fold
 
 if TYPE_CHECKING:
     from wsidask.cluster.fanout import Fanout
-    from wsidask.slides import Slide
+    from wsidask.slides import Slide, SlideFile
 
 THREADS: int = numba.config.NUMBA_DEFAULT_NUM_THREADS
 
@@ -32,8 +32,14 @@ class Version:
     """One version at one scale: the main one, unless it came from `at`."""
 
     def __init__(
-        self, snapshot: Snapshot, slide_options: StorageOptions | None, fanout: Fanout | None = None
+        self,
+        snapshot: Snapshot,
+        slide_options: StorageOptions | None,
+        fanout: Fanout | None,
+        current: Callable[[], Version],
     ) -> None:
+        """`current` gives the version that its archive is on now."""
+        self._current = current
         self.snapshot, self.slide_options, self.fanout = snapshot, slide_options, fanout
         self._stored_recipe = snapshot.manifest.recipe or Recipe()
         unfinished = snapshot.manifest.unfinished_scales
@@ -51,7 +57,7 @@ class Version:
                 f"`wsidask index --add-scale {tile_mpp}` goes on with it"
             )
         if scale not in self._by_scale:
-            other = Version(self.snapshot.at(scale), self.slide_options, self.fanout)
+            other = Version(self.snapshot.at(scale), self.slide_options, self.fanout, self._current)
             other._by_scale, self._by_scale[scale] = self._by_scale, other
         return self._by_scale[scale]
 
@@ -93,43 +99,56 @@ class Version:
 
     @cached_property
     def filters(self) -> Columns:
-        """The metadata and the id; and the state and the patient, unless the metadata has such columns."""
-        own = [name for name in ("state", "patient") if name not in map(fold, self.columns)]
-        rows = [entry.metadata | {"slide_id": entry.slide_id} for entry in self.snapshot.entries]
-        for row, entry in zip(rows, self.snapshot.entries, strict=True):
-            for name in own:
-                row[name] = getattr(entry, name)
+        """The columns of `slides` under the names that it shows, and the patient, which copies share."""
+        entries, cases = self.snapshot.entries, self.snapshot.patients.tolist()
+        names = [*beside(SLIDE_COLUMNS, self.columns).items()]
+        names += [
+            pair
+            for pair in beside(HIT_COLUMNS, self.columns).items()
+            if pair[0] != pair[1] and pair not in names
+        ]
+        patient = next((column for column in self.columns if fold(column) == "patient"), "patient")
+        patients = {case: entry.patient for case, entry in zip(cases, entries, strict=True) if entry.patient}
+        rows, own = [], attrgetter(*SLIDE_COLUMNS)
+        for entry, case in zip(entries, cases, strict=True):
+            row = dict(zip(SLIDE_COLUMNS, own(entry), strict=True))
+            row.update((name, entry.metadata.get(column)) for column, name in names)
+            row[patient] = row.get(patient) or entry.patient or patients.get(case)
+            rows.append(row)
         return Columns(rows)
 
     def exact(self, name: Location) -> Entry | None:
-        """The slide that has this id or this URL. A path object is never an id."""
-        by_id = self.snapshot.by_id.get(name) if isinstance(name, str) else None
-        return by_id or self.snapshot.by_url.get(public_url(name))
+        """The slide that has this id or this URL; of a file's scenes, the first. A path is never an id."""
+        return next(iter(self.snapshot.names.exact(name)), None)
 
     def entry(self, name: Location) -> Entry:
-        return self.exact(name) or guess(str(name), self.snapshot.entries)
+        """The slide that a name means; of a file's scenes, the first."""
+        return self.snapshot.names.find(name)[0]
 
-    def surely(self, name: Location) -> Entry:
-        """As `entry`, but a slide that needed a folder to tell it from another is not guessed without one."""
-        entry = self.entry(name)
-        if "/" in entry.slide_id and "/" not in str(name) and not self.exact(name):
-            raise InputError(f"no slide has the id {str(name)!r}; if {entry.slide_id} is meant, write that")
-        return entry
+    def holding(self, file: SlideFile) -> list[Entry]:
+        """The slides whose tissue a file holds, wherever it lies, or for which its features were imported."""
+        from wsidask.archive.files import held_by
+
+        tied = [entry for entry in self.snapshot.names.exact(file.url) if entry.slide_url == file.url]
+        return tied or held_by(file, self.snapshot.entries, self.slide_options)
+
+    def require(self, entry: Entry) -> Entry:
+        """A slide of this version as its archive has it now. It is an error if it has left."""
+        now = self._current().snapshot.by_id.get(entry.slide_id)
+        if now is None or (now.digest, now.scene) != (entry.digest, entry.scene):
+            raise NotFoundError("that slide is no longer in the archive; search again")
+        return now
 
     def number(self, entry: Entry) -> int:
         return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))
 
     def open_slide(self, entry: Entry) -> Slide:
-        """A file that has been replaced is refused, since its pixels are not those that were searched."""
-        from wsidask.slides import open_slide
+        """A slide's pixels, unless it has since been removed or its file replaced."""
+        from wsidask.archive.files import open_pixels
 
-        if not entry.url:
-            raise NotFoundError(f"{entry.slide_id} was indexed from codes, so it has no pixels")
-        slide = open_slide(entry.url, self.slide_options)
-        if entry.size and slide.size_bytes != entry.size:
-            slide.close()
-            raise SlideError("the file has changed since it was indexed; run wsidask index again")
-        return slide
+        if not (entry := self.require(entry)).pixels_url:
+            raise NotFoundError(f"{entry.slide_id} was indexed from codes or features, so it has no pixels")
+        return open_pixels(entry, self.slide_options)
 
 
 def _search(request: Request, parts: Sequence[Part], patients: NDArray[np.int32], threads: int) -> Found:

@@ -14,10 +14,20 @@ def is_copy(one: Entry, other: Entry) -> bool:
 
 def copy_groups(entries: Collection[Entry]) -> list[list[Entry]]:
     """Each set of two or more identical slides. Files that hold no tissue are nobody's copies."""
+    return _identical([entry for entry in entries if entry.digest and entry.coded])
+
+
+def copy_tokens(entries: Collection[Entry]) -> dict[str, str]:
+    """By id, a text that identical files share, read or not. Those with no copy are left out."""
+    groups = _identical([entry for entry in entries if entry.digest])
+    return {entry.slide_id: group[0].slide_id for group in groups for entry in group}
+
+
+def _identical(entries: Collection[Entry]) -> list[list[Entry]]:
     counts = Counter(entry.digest for entry in entries)
     groups: dict[str, list[list[Entry]]] = defaultdict(list)
     for entry in entries:
-        if entry.digest and counts[entry.digest] > 1 and entry.coded:
+        if counts[entry.digest] > 1:
             nominated = groups[entry.digest]
             if group := next((group for group in nominated if is_copy(group[0], entry)), None):
                 group.append(entry)

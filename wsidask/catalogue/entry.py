@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from wsidask.catalogue.content import Listed, bytes_name, tiles_name
 from wsidask.reference import Ref
-from wsidask.tables import FEATURE_SUFFIXES, Value
+from wsidask.tables import FEATURE_SUFFIXES, Value, barcode_patient
 
 
 class Coding(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -54,6 +56,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     """A fingerprint of samples of the file."""
     hashes: dict[str, str] = {}
     """Hashes that cover the content, under the names of `catalogue.content`."""
+    head: str = ""
+    """For a file that may have been cut short: a hash of its start."""
+    inode: int = 0
     former_urls: tuple[str, ...] = ()
     """Where its file was before it moved, oldest first."""
     slide_url: str = ""
@@ -84,7 +89,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         """With these codings, by the scale's number, in place of its own."""
         merged = {**dict(enumerate(self.codings)), **codings}
         main, *others = (merged[scale] for scale in range(len(merged)))
-        return msgspec.structs.replace(
+        return replace(
             self, tiles=main.tiles, key=main.key, features=main.features, other_codings=tuple(others)
         )
 
@@ -94,9 +99,24 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         return (self.patient or "").casefold()
 
     @property
-    def content(self) -> str:
-        """What identical copies of a slide share. Files that hold no tissue are nobody's copies."""
-        return self.digest if self.coded else ""
+    def file_id(self) -> str:
+        """Its id, less the number of its scene."""
+        return self.slide_id.removesuffix(f"#{self.scene + 1}") if self.scenes > 1 else self.slide_id
+
+    @property
+    def file(self) -> Listed:
+        """Its file, as it was recorded. Bare codes have none, and go by their id."""
+        url = self.url or self.slide_id
+        return Listed(url, self.size, self.stamp, self.digest, self.hashes, self.head, self.inode)
+
+    @property
+    def described(self) -> bool:
+        return bool(self.patient or self.metadata)
+
+    @property
+    def uncounted(self) -> bool:
+        """Whether it was read for format 1, which knew of one scene a file."""
+        return not self.scenes and bool(self.width_px and self.url) and not self.imported
 
     @property
     def imported(self) -> bool:
@@ -108,9 +128,42 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
         """The file that holds its pixels. Empty if there is none."""
         return self.slide_url if self.imported else self.url
 
+    def with_barcode_patient(self) -> Entry:
+        """If no table gave it a patient, with the one that its id names."""
+        patient = None if self.patient else barcode_patient(self.slide_id)
+        return replace(self, patient=patient) if patient else self
+
+    def agrees(self, other: Entry) -> bool:
+        """Whether nothing that is said of one contradicts what is said of the other."""
+        facts = [(value, other.metadata.get(name)) for name, value in self.metadata.items()]
+        facts.append((self.patient_key or None, other.patient_key or None))
+        return all(one == another or None in (one, another) for one, another in facts)
+
+    def moved_to(self, url: str) -> Entry:
+        former = (*dict.fromkeys(old for old in (*self.former_urls, self.url) if old and old != url),)
+        return replace(self, url=url, former_urls=former)
+
+    def found_in(self, file: Listed) -> Entry:
+        """In a file that was shown to hold it, with what was learned of that file."""
+        own = (
+            bytes_name(file.size),
+            tiles_name(self.scene, self.mpp),
+            *(self.hashes if file.size == self.size else ()),
+        )
+        as_recorded = self.coded and file.header == (1, self.width_px, self.height_px, self.stated_mpp)
+        return replace(
+            self.moved_to(file.url),
+            size=file.size,
+            stamp=file.stamp,
+            digest=file.digest,
+            hashes={name: value for name, value in (self.hashes | file.hashes).items() if name in own},
+            inode=file.inode,
+            scenes=self.scenes or int(as_recorded),
+        )
+
     def inheriting(self, current: Entry) -> Entry:
         """These codes, under the slide's present name and metadata."""
-        return msgspec.structs.replace(
+        return replace(
             self,
             slide_id=current.slide_id,
             url=current.url,
@@ -126,7 +179,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
             return self
         source = self if self.patient else double
         extra = {name: value for name, value in double.metadata.items() if self.metadata.get(name) is None}
-        return msgspec.structs.replace(
+        return replace(
             self, metadata=self.metadata | extra, patient=source.patient, patient_column=source.patient_column
         )
 

@@ -1,114 +1,128 @@
-"""Attaching a metadata table to catalogue entries."""
+"""Giving the rows of a table to slides, and stopping where they contradict a file's history."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from posixpath import basename
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from wsidask.catalogue.cases import copy_tokens
+from wsidask.catalogue.catalogue import Draft
+from wsidask.catalogue.content import Listed
 from wsidask.catalogue.entry import Entry, columns_of
-from wsidask.catalogue.removals import patient_text
-from wsidask.errors import InputError
-from wsidask.progress import log, some
-from wsidask.storage import Location, StorageOptions
-from wsidask.store.writer import Writer
-from wsidask.tables import Matches, barcode_patient, match_metadata, patient_rank
+from wsidask.catalogue.history import check_rows, table_names
+from wsidask.catalogue.moves import Whereabouts
+from wsidask.catalogue.names import scene_id
+from wsidask.tables import Matches, patient_rank
 from wsidask.tables.values import fold
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
+class Table(NamedTuple):
+    """A metadata table, as the catalogue uses it."""
 
-@dataclass(frozen=True)
-class Descriptions:
-    matches: Matches | None = None
+    match: Callable[[Mapping[str, str], Mapping[str, str], Sequence[str]], Matches]
+    """As `tables.match_metadata`, given URLs by name, contents by name, and the known columns."""
     patient_chosen: bool = False
     """Whether the user named the patient column."""
 
-    def apply(self, entry: Entry, slide_id: str | None = None) -> Entry:
-        """The table's columns replace those of the same name, and the others stay."""
-        name, matches = slide_id or entry.slide_id, self.matches
-        if matches and name in matches.values:
-            entry = replace(entry, metadata=entry.metadata | matches.values[name])
-            patient, column = matches.patients.get(name), matches.patient_column
-            if self._overrules(entry.patient_column, column, patient):
-                entry = replace(entry, patient=patient, patient_column=column if patient else "")
-        return replace(entry, patient=entry.patient or barcode_patient(name))
 
-    def _overrules(self, old: str, new: str, patient: str | None) -> bool:
-        """A column of cases never displaces one of patients, and only the same column clears a patient."""
-        if not patient:
-            return bool(old) and fold(old) == fold(new)
-        return self.patient_chosen or not old or patient_rank(new) <= patient_rank(old)
+@dataclass
+class Leftovers:
+    """What a table and the slides had that the other lacked."""
 
-    def pass_over_stale(self, writer: Writer) -> None:
-        """Drop the rows that would take a slide from its patient and give it to a removed one."""
-        if not (self.matches and writer.removals.patients):
-            return
-        stale = [
-            name
-            for name, entry in self.amended(writer).items()
-            if writer.entries[name].patient and patient_text(entry.patient) in writer.removals
-        ]
-        for name in stale:
-            del self.matches.values[name]
-        if stale:
-            log.warning(
-                "rows that give other patients' slides to removed patients were passed over; "
-                "if they are right, remove %s",
-                some(stale),
-            )
-
-    def amended(self, writer: Writer) -> dict[str, Entry]:
-        """The entries that the table changes, by id."""
-        named = (writer.entries.get(name) for name in self.matches.values) if self.matches else ()
-        return {old.slide_id: new for old in named if old and (new := self.apply(old)) != old}
-
-    def report(self) -> None:
-        if self.matches and (rows := self.matches.unmatched_rows):
-            log.warning("rows of the metadata that match no slide: %s", some(rows))
-        if self.matches and (slides := self.matches.unmatched_slides):
-            log.warning("slides with no row in the metadata: %s", some(slides))
+    rows: list[str] = field(default_factory=list)
+    slides: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    """Slides of other patients, whose rows were passed over for giving them to removed patients."""
 
 
-@dataclass(frozen=True, repr=False)
-class MetadataSource:
-    table: Location | DataFrame | None = None
-    options: StorageOptions | None = None
-    key_column: str | None = None
-    patient_column: str | None = None
-    columns: Sequence[str] | None = None
+def describe(
+    draft: Draft, table: Table, files: Sequence[Listed], found: Whereabouts, restore: bool
+) -> Leftovers:
+    """The table's columns replace those of the same name on the slides that it matches."""
+    slides = [*draft.entries().values(), *draft.coming.values()]
+    names, by_id = table_names(slides), False
+    matches = _match(draft, table, slides, names, files, found.withheld)
+    if names and not files and fold(matches.key_column) == "slide_id":
+        # The archive's own listing, amended: its ids mean the tissue, whatever the files are called now.
+        by_id, names = True, {}
+        matches = _match(draft, table, slides, names, files, found.withheld, by_id)
 
-    def __post_init__(self) -> None:
-        if self.table is None and (self.key_column or self.patient_column or self.columns):
-            raise InputError("--key-column, --patient-column and --columns need --metadata")
+    left, rows = Leftovers(matches.unmatched_rows), {}
+    for entry in slides:
+        name = names.get(entry.url, entry.file_id)
+        if entry.scenes > 1 and scene_id(entry.file_id, entry.scene) in matches.values:
+            name = scene_id(entry.file_id, entry.scene)
+        if name not in matches.values:
+            left.slides.append(entry.slide_id)
+        elif (
+            not restore and entry.patient and draft.removals.bars(_apply(entry, name, matches, table).patient)
+        ):
+            left.stale.append(entry.slide_id)
+        else:
+            rows[entry.slide_id] = name
+    check_rows(slides, draft.removals.displaced, found.relinked, matches, rows, by_id)
+    for entry in slides:
+        if entry.slide_id in rows:
+            amended = _apply(entry, rows[entry.slide_id], matches, table)
+            if draft.coming.get(entry.url) is entry:
+                draft.coming[entry.url] = amended
+            else:
+                draft.write(amended)
+    return left
 
-    def match(
-        self,
-        urls: Mapping[str, str],
-        entries: Collection[Entry] = (),
-        digests: Mapping[str, str] | None = None,
-        removed: Collection[str] = (),
-    ) -> Descriptions:
-        """Match the table to slides, given as their URLs by id, with their entries or digests if known.
 
-        The `removed` URLs keep their rows, so that no slide of the same name takes them.
-        """
-        if self.table is None:
-            return Descriptions()
-        matches = match_metadata(
-            self.table,
-            {**urls, **{url: url for url in removed}},
-            contents={
-                **{e.slide_id: e.content for e in entries},
-                **(digests or {}),
-                **dict.fromkeys(removed, "removed"),
-            },
-            known_columns=columns_of(entries),
-            options=self.options,
-            key_column=self.key_column,
-            patient_column=self.patient_column,
-            columns=self.columns,
-        )
-        matches.unmatched_slides[:] = [name for name in matches.unmatched_slides if name in urls]
-        return Descriptions(matches, bool(self.patient_column))
+def _match(
+    draft: Draft,
+    table: Table,
+    slides: Collection[Entry],
+    names: Mapping[str, str],
+    files: Sequence[Listed],
+    withheld: Collection[Listed],
+    by_id: bool = False,
+) -> Matches:
+    """Rows by the name of each file, and of each scene of a file that has several."""
+    unread = {file.url: file for file in files if file.digest and file.url in draft.coming}
+    tokens = copy_tokens(
+        [entry.found_in(unread[entry.url]) if entry.url in unread else entry for entry in slides]
+    )
+    urls, contents = {}, {}
+    for entry in slides:
+        name = names.get(entry.url, entry.file_id)
+        urls[name] = "" if by_id and entry.former_urls else entry.url
+        contents.setdefault(name, tokens.get(entry.slide_id, name))
+        if entry.scenes > 1:
+            urls[scene := scene_id(entry.file_id, entry.scene)], contents[scene] = "", contents[name]
+    for url in _claimants(draft, slides, withheld):
+        urls[url], contents[url] = url, "removed"
+    return table.match(urls, contents, columns_of(slides))
+
+
+def _claimants(draft: Draft, slides: Collection[Entry], withheld: Collection[Listed]) -> list[str]:
+    """Removed files keep their rows, so that no namesake takes them.
+
+    One has no claim on a name that is an indexed slide's id, or on the row of its own copy.
+    """
+    by_name = defaultdict(list)
+    for file in withheld:
+        if not draft.at(file.url):
+            by_name[basename(file.url)].append(file.url)
+    for entry in slides if by_name else ():
+        name = basename(entry.url)
+        indexed = name in by_name and draft.get(entry.slide_id)
+        if indexed and (entry.file_id == name or draft.removals.matching(replace(entry.file, url=""))):
+            del by_name[name]
+    return [url for urls in by_name.values() for url in urls]
+
+
+def _apply(entry: Entry, name: str, matches: Matches, table: Table) -> Entry:
+    """A column of cases never displaces one of patients, and only the same column clears a patient."""
+    entry = replace(entry, metadata=entry.metadata | matches.values[name])
+    patient, old, new = matches.patients.get(name), entry.patient_column, matches.patient_column
+    if patient and (table.patient_chosen or not old or patient_rank(new) <= patient_rank(old)):
+        return replace(entry, patient=patient, patient_column=new)
+    if not patient and old and fold(old) == fold(new):
+        return replace(entry, patient=None, patient_column="").with_barcode_patient()
+    return entry

@@ -1,82 +1,173 @@
-"""What keeps removed slides and patients out of later runs, without holding their names."""
+"""What is kept of slides that have left: enough to know their files again."""
 
 import hmac
+import math
 import secrets
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
+from wsidask.catalogue.content import Listed, compare, same_tiles
 from wsidask.catalogue.entry import Entry
+from wsidask.reference import WINDOW_BYTES
 
 
-def patient_text(patient: str | None) -> str:
-    return f"patient {patient.casefold()}" if patient else ""
+class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One removed slide. Each text is a salted hash, which gives no name away."""
 
-
-def nameless_copies(doomed: Iterable[Entry], entries: Iterable[Entry]) -> list[Entry]:
-    """The slides with no patient that are identical to some of a removed patient's."""
-    contents = {entry.content for entry in doomed if entry.content}
-    return [entry for entry in entries if not entry.patient and entry.content in contents]
-
-
-class _Removal(msgspec.Struct, frozen=True):
     name: str
-    content: str
+    """Of its URL, or of its id if it has none."""
+    digest: str = msgspec.field(name="content")
+    """Empty if its content is unknown: it then stands for whatever file has its name."""
     size: int
     patient: str = ""
+    stamp: str = ""
+    hashes: dict[str, str] = {}
+    head: str = ""
+    """Only if its file may have been cut short."""
+    scene: int | None = None
+    """None if the whole file was removed."""
+    scenes: int = 0
+    sightings: tuple[str, ...] = ()
+    """Of each URL and stamp under which its file was met, so that a rerun need not read it."""
+    by_row: bool = False
+    """Whether it was never indexed, and is out only because a table gave it to a removed patient."""
+
+    def presumed(self, file: Listed) -> bool:
+        """Whether it says so little of a file that a table may overrule it, by naming another patient."""
+        return self.by_row or not self.digest or self.size < min(WINDOW_BYTES, file.size)
 
 
 class Removals(msgspec.Struct, frozen=True, dict=True):
-    """Salted hashes of each removed slide's URL and content's fingerprint, and of each removed patient."""
+    """Removed slides and patients. A removal is addressed by its place in `slides`."""
 
     salt: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
-    slides: tuple[_Removal, ...] = ()
+    slides: tuple[Removal, ...] = ()
     patients: tuple[str, ...] = ()
+    displaced: tuple[Entry, ...] = ()
+    """Slides whose files were overwritten. They are not removed: if their files turn up, they return."""
 
     @cached_property
     def sizes(self) -> set[int]:
-        return {slide.size for slide in self.slides}
-
-    def __contains__(self, text: str) -> bool:
-        """Whether a URL, a digest or a `patient_text` is that of something removed."""
-        return bool(self._marks) and self._mark(text) in self._marks
-
-    def adding(self, entries: Iterable[Entry], patients: Iterable[str] = ()) -> Removals:
-        added = (
-            _Removal(
-                self._mark(e.url or e.slide_id),
-                self._mark(e.digest),
-                e.size,
-                self._mark(patient_text(e.patient)),
-            )
-            for e in entries
-        )
-        marks = (self._mark(patient_text(patient)) for patient in patients)
-        return Removals(self.salt, (*self.slides, *added), (*self.patients, *marks))
-
-    def without(self, texts: Iterable[str]) -> Removals:
-        """Each mark is struck alone, since another removed file may share a restored one's name or content.
-
-        A restored slide brings its patient back.
-        """
-        marks = {self._mark(text) for text in texts if text}
-        marks |= {slide.patient for slide in self.slides if (slide.content or slide.name) in marks}
-        left = (
-            replace(
-                s, name="" if s.name in marks else s.name, content="" if s.content in marks else s.content
-            )
-            for s in self.slides
-        )
-        slides = tuple(slide for slide in left if slide.name or slide.content)
-        return Removals(self.salt, slides, tuple(mark for mark in self.patients if mark not in marks))
+        return {slide.size for slide in self.slides if slide.digest}
 
     @cached_property
-    def _marks(self) -> set[str]:
-        return {mark for slide in self.slides for mark in (slide.name, slide.content) if mark} | {
-            *self.patients
-        }
+    def _shortest_unfinished(self) -> float:
+        """The least size of a removed file that may have been cut short. A longer file may be its whole."""
+        return min((slide.size for slide in self.slides if slide.head), default=math.inf)
+
+    def bars(self, patient: str | None) -> bool:
+        """Whether this patient was removed."""
+        return bool(patient and self.patients) and self.patient_mark(patient) in self._patients
+
+    def patient_mark(self, patient: str | None) -> str:
+        return self._mark(f"patient {patient.casefold()}") if patient else ""
+
+    def may_hold(self, file: Listed) -> bool:
+        """Whether a file must be read to tell if it was removed."""
+        alike = file.size in self.sizes or file.size > self._shortest_unfinished
+        return (alike or bool(self.named(file.url))) and not self.sighted(file)
+
+    def sighted(self, file: Listed) -> list[int]:
+        """The removals whose file this is, as is known without reading it."""
+        return self._places.get(self._sighting(file), []) if self.slides else []
+
+    def named(self, url: str) -> list[int]:
+        """The removals of files that had this URL."""
+        return self._places.get(self._mark(url), []) if self.slides else []
+
+    def nominated(self, file: Listed) -> dict[int, bool | None]:
+        """For each removal with the file's URL, digest or head, whether the file holds its content."""
+        if not self.slides:
+            return {}
+        named = self.named(file.url)
+        alike = (self._places.get(self._mark(text), []) for text in (file.digest, file.head))
+        if not (places := list(chain(named, *alike))):
+            return {}
+        hashes = {name: self._mark(value) for name, value in file.hashes.items()}
+        salted = Listed(file.url, file.size, self._mark(file.stamp), self._mark(file.digest), hashes)
+        edited = {place: True for place in named if same_tiles(self.slides[place], salted)}
+        return {place: compare(self.slides[place], salted) for place in places} | edited
+
+    def matching(self, file: Listed) -> list[int]:
+        """The removals that keep a file out: those that name it, unless it is shown to hold other tissue."""
+        found = (place for place, same in self.nominated(file).items() if same is not False)
+        return sorted({*self.sighted(file), *found})
+
+    def scenes_left(self, places: Collection[int]) -> bool:
+        """Whether these removals of one file leave any of its scenes."""
+        scenes = {self.slides[place].scene for place in places}
+        return None not in scenes and len(scenes) < max((self.slides[p].scenes for p in places), default=1)
+
+    def adding(
+        self, entries: Iterable[Entry], patients: Iterable[str] = (), *, by_row: bool = False
+    ) -> Removals:
+        added = [self._of(entry, by_row) for entry in entries]
+        marks = dict.fromkeys([*self.patients, *map(self.patient_mark, patients)])
+        return replace(self, slides=(*self.slides, *added), patients=tuple(marks))
+
+    def sighting(self, files: Mapping[int, list[Listed]]) -> Removals:
+        """With these files noted under the removals that they were found to match."""
+        slides = list(self.slides)
+        for place, found in files.items():
+            marks = (self._sighting(file) for file in found if file.stamp)
+            slides[place] = replace(
+                slides[place], sightings=(*dict.fromkeys([*slides[place].sightings, *marks]),)
+            )
+        return self if (*slides,) == self.slides else replace(self, slides=tuple(slides))
+
+    def without(self, places: Collection[int], patients: Iterable[str] = ()) -> Removals:
+        """Less these removals, and less the patients that have these marks."""
+        marks = set(patients)
+        if not places and marks.isdisjoint(self.patients):
+            return self
+        slides = tuple(slide for place, slide in enumerate(self.slides) if place not in places)
+        return replace(self, slides=slides, patients=tuple(m for m in self.patients if m not in marks))
+
+    def restoring(self, files: Iterable[Listed]) -> Removals:
+        """Less one removed file for each of these, and its patient. Removed copies of it stay out."""
+        struck: set[int] = set()
+        for file in files:
+            if places := [place for place in self.matching(file) if place not in struck]:
+                names = [self.slides[place].name for place in places]
+                name = own if (own := self._mark(file.url)) in names else names[0]
+                struck.update(place for place in places if self.slides[place].name == name)
+        return self.without(struck, (self.slides[place].patient for place in struck))
+
+    def _of(self, entry: Entry, by_row: bool) -> Removal:
+        file = entry.file
+        return Removal(
+            name=self._mark(file.url),
+            digest=self._mark(entry.digest if entry.size else ""),
+            size=entry.size,
+            patient=self.patient_mark(entry.patient),
+            stamp=self._mark(entry.stamp),
+            hashes={name: self._mark(value) for name, value in entry.hashes.items()},
+            head=self._mark(entry.head),
+            scene=entry.scene if entry.scenes > 1 else None,
+            scenes=entry.scenes,
+            sightings=(self._sighting(file),) if entry.stamp else (),
+            by_row=by_row,
+        )
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places = defaultdict(list)
+        for place, slide in enumerate(self.slides):
+            for mark in filter(None, (slide.name, slide.digest, slide.head, *slide.sightings)):
+                places[mark].append(place)
+        return places
+
+    @cached_property
+    def _patients(self) -> set[str]:
+        return set(self.patients)
+
+    def _sighting(self, file: Listed) -> str:
+        return self._mark(f"{file.url}\0{file.stamp}")
 
     def _mark(self, text: str) -> str:
-        return text and hmac.new(self.salt.encode(), text.encode(), "sha256").hexdigest()[:32]
+        return text and hmac.digest(self.salt.encode(), text.encode(), "sha256").hex()[:32]

@@ -1,6 +1,7 @@
 """Reading what identifies a file: its sampled digest, and hashes that cover its content."""
 
-from contextlib import closing
+import os
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from wsidask.catalogue.content import bytes_name
-from wsidask.slides import SlideFile, digest
+from wsidask.slides import SlideFile
+from wsidask.slides.fingerprint import sample
 from wsidask.slides.ranges import Source
 from wsidask.storage import StorageOptions
 
@@ -18,9 +20,21 @@ _PIECE_BYTES = 4 << 20
 
 
 def file_facts(file: SlideFile, options: StorageOptions | None) -> dict[str, Any]:
-    """An entry's `digest`, and its `hashes` with that of the whole file where this is cheap."""
-    whole = "://" not in file.url and 0 < file.size <= MOST_LOCAL_BYTES
-    return {"digest": digest(file, options), "hashes": hash_bytes(file, file.size, options) if whole else {}}
+    """The fields of an entry that identify its file. The whole file is hashed only where that is cheap."""
+    digest, head = sample(file, options)
+    hashes = hash_bytes(file, file.size, options) if cheap_to_hash(file) else {}
+    return {"digest": digest, "head": head, "hashes": hashes, "inode": inode_of(file)}
+
+
+def cheap_to_hash(file: SlideFile) -> bool:
+    return "://" not in file.url and 0 < file.size <= MOST_LOCAL_BYTES
+
+
+def inode_of(file: SlideFile) -> int:
+    """0 for a file that is remote or cannot be reached."""
+    with suppress(OSError):
+        return 0 if "://" in file.url else os.stat(file.address).st_ino
+    return 0
 
 
 def hash_bytes(file: SlideFile, size: int, options: StorageOptions | None) -> dict[str, str]:

@@ -1,24 +1,36 @@
-"""A fingerprint of a slide's content, by which a moved or copied file is known."""
+"""Samples of a slide's content, which nominate the files that it may have been moved or copied to."""
+
+from contextlib import closing
+from typing import NamedTuple
 
 import xxhash
 
+from wsidask.reference import WHOLE_BYTES, WINDOW_BYTES
 from wsidask.slides.files import SlideFile
 from wsidask.slides.ranges import Source
 from wsidask.storage import StorageOptions
 
-_WHOLE_BYTES = 256 << 10
+
+class Samples(NamedTuple):
+    digest: str
+    """A hash of the slide's size and of five windows spread over its largest file."""
+    head: str
+    """A hash of the first window. Empty if the file is shorter."""
+
+
+def sample(file: SlideFile, options: StorageOptions | None, size: int | None = None) -> Samples:
+    """With `size`, those that the file would have if it ended there."""
+    with closing(Source(max(file.members or [file], key=lambda member: member.size), options)) as source:
+        end = min(size or source.size, source.size)
+        starts = [(end - WINDOW_BYTES) * quarter // 4 for quarter in range(5)]
+        spans = [(0, end)] if end <= WHOLE_BYTES else [(at, at + WINDOW_BYTES) for at in starts]
+        windows = list(source.read_ahead(spans))
+    total = size or (file.size if file.members else end)
+    return Samples(
+        xxhash.xxh3_128_hexdigest(b"".join([b"%d" % total, *windows])),
+        xxhash.xxh3_128_hexdigest(windows[0][:WINDOW_BYTES]) if end >= WINDOW_BYTES else "",
+    )
 
 
 def digest(file: SlideFile, options: StorageOptions | None = None) -> str:
-    """A fingerprint of a slide's content, from its size and five windows spread over its largest file."""
-    source = Source(max(file.members or [file], key=lambda member: member.size), options)
-    try:
-        window = 8 << 10
-        starts = [(source.size - window) * quarter // 4 for quarter in range(5)]
-        spans = [(0, source.size)] if source.size <= _WHOLE_BYTES else [(at, at + window) for at in starts]
-        fingerprint = xxhash.xxh3_128(b"%d" % (file.size if file.members else source.size))
-        for data in source.read_ahead(spans):
-            fingerprint.update(data)
-        return fingerprint.hexdigest()
-    finally:
-        source.close()
+    return sample(file, options).digest

@@ -1,11 +1,14 @@
 """Deleting what no reader or writer can still need."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 
 from wsidask.catalogue.entry import kept_features
+from wsidask.progress import counted, some
 from wsidask.store.manifest import FOLDERS, read_manifest
 from wsidask.store.nodes import version_of
 from wsidask.store.snapshot import evict_collected
@@ -21,8 +24,16 @@ class Collected:
     """Unused groups of objects that readers of recent versions may still need."""
     due: datetime | None
     """When a later collection may delete those."""
+    refused: Sequence[str] = ()
+    """The keys of objects that the storage would not delete."""
 
     def __str__(self) -> str:
+        if self.refused:
+            return (
+                f"the storage refused to delete {counted(len(self.refused), 'object')}, so replaced data, "
+                f"that of any removed slides included, is still in the store: {some(self.refused)}. "
+                "Grant the right to delete, or lift the lock, and compact again"
+            )
         if self.due is None:
             return "nothing removed or replaced is left in the store"
         return (
@@ -58,11 +69,11 @@ def collect(writer: Writer, grace_hours: float = GRACE_HOURS) -> Collected:
             doomed -= read_manifest(objects, version).paths
         doomed -= _in_use(writer)
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(objects.delete, doomed))
+        refused = sorted(chain.from_iterable(pool.map(objects.delete, doomed)))
     evict_collected(objects, writer.manifest)
     waiting = len(unused - doomed - _in_use(writer))
     due = datetime.fromtimestamp(writer.manifest.time + grace_hours * 3600, UTC)
-    return Collected(len(doomed), waiting, due if waiting else None)
+    return Collected(len(doomed), waiting, due if waiting else None, refused)
 
 
 def _in_use(writer: Writer) -> set[str]:

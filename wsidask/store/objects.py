@@ -1,6 +1,5 @@
 """Whole objects under one root URL, written durably."""
 
-import errno
 import os
 import shutil
 import uuid
@@ -28,12 +27,12 @@ class Objects:
     def __reduce__(self) -> tuple[object, ...]:
         return Objects, (self.address, self.options)
 
-    def read(self, key: str) -> bytes | None:
-        """An object's bytes, or None if there is no such object."""
+    def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
+        """An object's bytes, or a range of them, or None if there is no such object."""
 
         def fetch(path: str) -> bytes | None:
             with suppress(FileNotFoundError, NotADirectoryError):
-                return bytes(self._fs.cat_file(path))
+                return bytes(self._fs.cat_file(path, start=start, end=end))
             return None
 
         return self._request(key, fetch)
@@ -86,22 +85,23 @@ class Objects:
         names = (path.rstrip("/").rpartition("/")[2] for path in paths)
         return sorted(name for name in names if not name.startswith(UNFINISHED))
 
-    def delete(self, key: str) -> None:
-        """Delete everything below a key."""
+    def delete(self, key: str) -> list[str]:
+        """Delete everything below a key, and return the keys of the objects that could not be deleted.
+
+        It looks again afterwards, since S3 reports a refusal key by key, in a reply that counts as success.
+        """
+        objects = self._request(key, self._fs.find)
         if self.folder:
-            self._request(key, lambda path: shutil.rmtree(path, onerror=_unless_raced))
-        else:
+            shutil.rmtree(self.folder / key, ignore_errors=True)
+        elif objects:
             with suppress(NotFoundError):
-                self._request(key, lambda path: self._fs.rm(path, recursive=True))
+                self._request(key, lambda _: self._fs.rm(objects))
+        # A writer may since have added objects that it can never commit. The next collection gets those.
+        left = set(self._request(key, self._fs.find)).intersection(objects)
+        return sorted(path.removeprefix(f"{self._root}/") for path in left)
 
     def _request[T](self, key: str, action: Callable[[str], T]) -> T:
         return retrying(lambda: action(f"{self._root}/{key}".rstrip("/")), f"{self.url}/{key}")
-
-
-def _unless_raced(_: object, __: object, failure: tuple[object, BaseException, object]) -> None:
-    """Another purge may be deleting the same files, or a writer adding some that it can never commit."""
-    if getattr(failure[1], "errno", None) not in (errno.ENOENT, errno.ENOTEMPTY):
-        raise failure[1]
 
 
 def _place(path: Path, content: bytes | memoryview, name: Callable[[Path, Path], None]) -> None:

@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from wsidask.catalogue.cases import case_numbers
 from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.names import Names
+from wsidask.catalogue.removals import Removals
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.search import Part
 from wsidask.store import cache
 from wsidask.store.manifest import Manifest, SegmentRef
 from wsidask.store.models import read_model
-from wsidask.store.nodes import damaged, version_of
+from wsidask.store.nodes import damaged, read_node, version_of
 from wsidask.store.objects import Objects
 from wsidask.store.pages import Pages
 from wsidask.store.segments import Segment
@@ -41,6 +43,10 @@ def evict_collected(objects: Objects, manifest: Manifest) -> None:
     cache.evict(objects, lambda path: path not in live and (version_of(path) or 0) < manifest.fence)
 
 
+def read_removals(objects: Objects, manifest: Manifest) -> Removals:
+    return read_node(objects, manifest.removals, Removals) if manifest.removals else Removals()
+
+
 class Snapshot:
     """One version at one scale. A slide's number is its place in `entries`, which is sorted by id."""
 
@@ -49,6 +55,7 @@ class Snapshot:
         self._by_scale = {0: self}
         self.pages = pages or Pages(objects)
         self.by_id = self.pages.entries(manifest.catalogue)
+        self.names = Names(self.by_id)
         self._held: dict[SegmentRef, tuple[Segment, NDArray[np.int32]]] = {}
         if manifest.fence:
             evict_collected(objects, manifest)
@@ -72,8 +79,8 @@ class Snapshot:
         return sorted(self.by_id.values(), key=attrgetter("slide_id"))
 
     @cached_property
-    def by_url(self) -> dict[str, Entry]:
-        return {entry.url: entry for entry in self.entries if entry.url}
+    def removals(self) -> Removals:
+        return read_removals(self.objects, self.manifest)
 
     @cached_property
     def tiles(self) -> NDArray[np.int64]:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.names import assign_ids, guess
+from wsidask.catalogue.names import Names, assign_ids
 from wsidask.errors import InputError
 
 URLS = st.lists(st.sampled_from(["a", "b", "x.svs"]), min_size=1, max_size=3).map(
@@ -36,6 +36,7 @@ def test_an_interrupted_run_gives_the_same_ids(urls, committed):
 
 def test_a_typed_name_must_mean_one_slide():
     known = entries(assign_ids(["/a/x.svs", "/b/x.svs", "/b/Case 7.SVS"], []))
-    assert guess("case 7", known).slide_id == "Case 7.SVS"
+    names = Names({entry.slide_id: entry for entry in known})
+    assert names.find("case 7")[0].slide_id == "Case 7.SVS"
     with pytest.raises(InputError, match=r"any of a/x\.svs, b/x\.svs"):
-        guess("x.svs", known)
+        names.find("x.svs")

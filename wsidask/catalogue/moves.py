@@ -1,0 +1,189 @@
+"""Which tissue each listed file holds: that of its slide, of one that moved, of a removed one, or new."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from posixpath import basename
+
+from msgspec.structs import replace
+
+from wsidask.catalogue.cases import is_copy
+from wsidask.catalogue.catalogue import Draft
+from wsidask.catalogue.content import Listed, compare
+from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.names import assign_ids, ends, taken_ids
+
+type Scenes = list[Entry]
+"""The slides of one file."""
+
+
+@dataclass
+class Whereabouts:
+    """What became of the listed files, and of the slides that were not where they had been."""
+
+    relinked: list[Entry] = field(default_factory=list)
+    vanished: list[Entry] = field(default_factory=list)
+    overwritten: list[Entry] = field(default_factory=list)
+    withheld: list[Listed] = field(default_factory=list)
+    barred: list[Entry] = field(default_factory=list)
+    """New files that the table gives to removed patients."""
+    presumed: dict[str, list[int]] = field(default_factory=dict)
+    """By URL, the removals that keep a coming file out unless the table gives it to another patient."""
+
+
+def holds(file: Listed, scenes: Scenes) -> bool | None:
+    """Whether a file holds these slides' tissue. None if nothing tells."""
+    verdicts = [file.same_codes.get(entry.key, compare(entry, file)) for entry in scenes]
+    return False if False in verdicts else True in verdicts or None
+
+
+def follow_files(draft: Draft, files: Sequence[Listed], gone: Collection[str], restore: bool) -> Whereabouts:
+    """Put each slide where its tissue is, and name the files that are new. `gone` are URLs with no file."""
+    found = Whereabouts()
+    lost = {url: scenes for url in sorted(gone) if (scenes := draft.at(url))}
+    strangers = []
+    for file in files:
+        scenes = draft.at(file.url)
+        if scenes and _stays(draft, file, scenes):
+            continue
+        if scenes:
+            lost[file.url] = scenes
+        if file.wanted:
+            strangers.append(file)
+
+    moved = _relink(draft, lost, strangers, found)
+    _merge_doubles(draft, lost, found)
+    strangers = [file for file in strangers if file.url not in moved]
+    if restore:
+        draft.removals = draft.removals.restoring(strangers + _incomplete(draft, files))
+    new = strangers if restore else _unremoved(draft, strangers, found)
+    # What never opened has no tissue to belong to, so its id and its row stay with its path.
+    retried = {file.url for file in new if file.url in lost and not lost[file.url][0].width_px}
+    new = [file for file in new if file.url not in retried]
+    taken_over = moved | {file.url for file in new}
+    for url, scenes in lost.items():
+        if url not in retried:
+            (found.overwritten if url in taken_over else found.vanished).extend(scenes)
+    draft.displace(found.overwritten)
+    _name(draft, new)
+    return found
+
+
+def _stays(draft: Draft, file: Listed, scenes: Scenes) -> bool:
+    """Whether a file still holds its slides, as it is taken to until it is shown not to."""
+    if not file.digest:
+        return True
+    if same := holds(file, scenes):
+        for entry in scenes if file.wanted else ():
+            draft.write(replace(entry.found_in(file), stamp=entry.stamp))
+    return bool(same) or (same is None and scenes[0].digest == file.digest)
+
+
+def _relink(draft: Draft, lost: dict[str, Scenes], files: Iterable[Listed], found: Whereabouts) -> set[str]:
+    """Pair lost slides with the files that hold them, and return those files' URLs.
+
+    Among identical files, those that kept their names are paired first, with the oldest ids.
+    """
+    by_digest = defaultdict(list)
+    for scenes in sorted(lost.values(), key=_depth):
+        by_digest[scenes[0].digest].append(scenes)
+    likenesses = {(scenes[0].digest, basename(url)) for url, scenes in lost.items()}
+    moved = set()
+    for file in sorted(files, key=lambda file: (file.digest, basename(file.url)) not in likenesses):
+        if twins := [s for s in by_digest.get(file.digest, ()) if s[0].url in lost and holds(file, s)]:
+            scenes = max(twins, key=lambda twin: basename(twin[0].url) == basename(file.url))
+            del lost[scenes[0].url]
+            moved.add(file.url)
+            for entry in scenes:
+                draft.write(entry.found_in(file))
+            found.relinked += scenes
+    return moved
+
+
+def _merge_doubles(draft: Draft, lost: dict[str, Scenes], found: Whereabouts) -> None:
+    """A lost slide takes the place of its copy, as after a move by copying with a run half way."""
+    digests, relinked = (
+        {s[0].digest for s in lost.values() if s[0].coded},
+        {e.slide_id for e in found.relinked},
+    )
+    urls = defaultdict(list)
+    for entry in draft.entries().values() if digests else ():
+        if entry.digest in digests and entry.url not in lost and entry.slide_id not in relinked:
+            urls[entry.digest].append(entry.url)
+    for scenes in sorted(lost.values(), key=_depth):
+        for url in urls.get(scenes[0].digest, ()):
+            if _succeeds(copies := draft.at(url), scenes):
+                draft.erase(copies)
+                for entry, copy in zip(scenes, copies, strict=True):
+                    draft.write(entry.absorbing(copy).found_in(copy.file))
+                urls[scenes[0].digest] = [other for other in urls[scenes[0].digest] if other != url]
+                found.relinked += lost.pop(scenes[0].url)
+                break
+
+
+def _succeeds(copies: Scenes, originals: Scenes) -> bool:
+    """Whether copies are known only as those: they came later under the same name, or have no row."""
+    if len(copies) != len(originals):
+        return False
+    later = basename(copies[0].url) == basename(originals[0].url) and _depth(originals) < _depth(copies)
+    return all(
+        is_copy(entry, copy) and entry.agrees(copy) and (later or entry.described > copy.described)
+        for entry, copy in zip(originals, copies, strict=True)
+    )
+
+
+def _incomplete(draft: Draft, files: Sequence[Listed]) -> list[Listed]:
+    """The listed files of which the archive has some scenes, but not all."""
+    listed = (scenes for file in files if file.wanted and (scenes := draft.at(file.url)))
+    return [scenes[0].file for scenes in listed if len(scenes) < scenes[0].scenes]
+
+
+def _unremoved(draft: Draft, files: Iterable[Listed], found: Whereabouts) -> list[Listed]:
+    """The files that removals do not wholly keep out."""
+    removals, left = draft.removals, []
+    sightings = defaultdict(list)
+    for file in files:
+        places = removals.matching(file)
+        sure = [place for place in places if not removals.slides[place].presumed(file)]
+        for place in places if file.digest else ():
+            if removals.slides[place].digest:
+                sightings[place].append(file)
+        if not removals.scenes_left(sure) or (places and not sure and draft.at(file.url)):
+            found.withheld.append(file)
+            continue
+        if places and not sure:
+            found.presumed[file.url] = places
+        left.append(file)
+    draft.removals = removals.sighting(sightings)
+    return left
+
+
+def _name(draft: Draft, files: Sequence[Listed]) -> None:
+    """A file that holds a displaced slide is that slide again. Any other is named after its URL."""
+    if not files:
+        return
+    entries = draft.entries().values()
+    taken, by_digest, by_url = taken_ids(entries), defaultdict(list), {}
+    for entry in draft.removals.displaced:
+        by_digest[entry.digest].append(entry)
+        by_url[entry.url] = entry
+    returned = {
+        file.url: entry for file in files for entry in by_digest.get(file.digest, ()) if holds(file, [entry])
+    }
+    freed = {f.url: e for f in files if (e := by_url.get(f.url)) and ends(f.url, e.file_id)}
+    reused = {}
+    for url, entry in (*returned.items(), *freed.items()):
+        if url not in reused and entry.file_id and entry.file_id not in taken:
+            reused[url] = Entry(slide_id=entry.file_id, url=url, state="failed")
+            taken.add(entry.file_id)
+    names = {file.url: file.name for file in files if file.name}
+    for url, slide_id in assign_ids((f.url for f in files), [*entries, *reused.values()], names).items():
+        entry = Entry(slide_id=slide_id, url=url, state="failed")
+        if old := returned.get(url):
+            entry = replace(entry.absorbing(old), former_urls=old.moved_to(url).former_urls)
+        draft.coming[url] = entry.with_barcode_patient()
+
+
+def _depth(scenes: Scenes) -> int:
+    """Of two namesakes, the later has more folders in its id."""
+    return scenes[0].slide_id.count("/")
