@@ -3,7 +3,6 @@
 from functools import cache
 
 import cv2
-import imagecodecs
 import numpy as np
 import tifffile
 
@@ -81,74 +80,26 @@ def overwrite_tiles(path, page, indices=None, fill=lambda count: bytes(count)):
             file.write(fill(spans[index][1]))
 
 
-def write_dicom(folder, image, mpp=1.0, series="1.2.3", codec="jpeg", table="basic", sparse=False):
+def blurred(image, sigma):
+    return cv2.GaussianBlur(image, (0, 0), sigma)
+
+
+def write_dicom(folder, image, mpp=1.0, series="1.2.3", sparse=False, **options):
     """Two levels and a black label. A sparse series lists its frames backwards and lacks the first."""
-    from pydicom import Dataset, encaps, uid
-    from pydicom.dataset import FileMetaDataset
+    from tests.slides.dicom_writer import write_instance
 
-    def item(**elements):
-        dataset = Dataset()
-        dataset.update(elements)
-        return dataset
-
-    syntax, colours, encode = {
-        "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", lambda tile: imagecodecs.jpeg8_encode(tile, level=90)),
-        "jpeg2000": (
-            uid.JPEG2000Lossless,
-            "YBR_RCT",
-            lambda tile: imagecodecs.jpeg2k_encode(tile, codecformat="j2k"),
-        ),
-        "none": (uid.ExplicitVRLittleEndian, "RGB", np.ndarray.tobytes),
-    }[codec]
-    folder.mkdir(parents=True, exist_ok=True)
     parts = [("VOLUME", image), ("VOLUME", reduced(image, 4)), ("LABEL", reduced(image, 8) * 0)]
     for number, (kind, pixels) in enumerate(parts):
-        height, width = pixels.shape[:2]
-        padded = np.pad(pixels, ((0, -height % 128), (0, -width % 128), (0, 0)), "edge")
-        places = [(y, x) for y in range(0, height, 128) for x in range(0, width, 128)]
-        places = places[:0:-1] if sparse and number == 0 else places
-        frames = [encode(np.ascontiguousarray(padded[y : y + 128, x : x + 128])) for y, x in places]
-        spacing = item(PixelSpacing=[round(mpp * image.shape[1] / width / 1000, 9)] * 2)
-        dataset = item(
-            SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
+        write_instance(
+            folder / f"{series}-{number}.dcm",
+            [pixels],
+            mpp * image.shape[1] / pixels.shape[1],
+            order=(slice(None, 0 if number == 0 else None, -1) if sparse else None),
             SOPInstanceUID=f"{series}.{number}",
             SeriesInstanceUID=series,
             ImageType=["ORIGINAL", "PRIMARY", kind, "NONE"],
-            Rows=128,
-            Columns=128,
-            TotalPixelMatrixRows=height,
-            TotalPixelMatrixColumns=width,
-            SamplesPerPixel=3,
-            PhotometricInterpretation=colours,
-            PlanarConfiguration=0,
-            BitsAllocated=8,
-            BitsStored=8,
-            HighBit=7,
-            PixelRepresentation=0,
-            NumberOfFrames=len(frames),
-            DimensionOrganizationType="TILED_FULL",
-            SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[spacing])],
+            **options,
         )
-        if sparse:
-            dataset.DimensionOrganizationType = "TILED_SPARSE"
-            positions = [
-                item(RowPositionInTotalImagePixelMatrix=y + 1, ColumnPositionInTotalImagePixelMatrix=x + 1)
-                for y, x in places
-            ]
-            dataset.PerFrameFunctionalGroupsSequence = [
-                item(PlanePositionSlideSequence=[p]) for p in positions
-            ]
-        if codec == "none":
-            dataset.PixelData = b"".join(frames)
-        elif table == "extended":
-            dataset.PixelData, dataset.ExtendedOffsetTable, dataset.ExtendedOffsetTableLengths = (
-                encaps.encapsulate_extended(frames)
-            )
-        else:
-            dataset.PixelData = encaps.encapsulate(frames, has_bot=table == "basic")
-        dataset.file_meta = FileMetaDataset()
-        dataset.file_meta.TransferSyntaxUID = syntax
-        dataset.save_as(folder / f"{series}-{number}.dcm", enforce_file_format=True)
     return folder / f"{series}-0.dcm"
 
 

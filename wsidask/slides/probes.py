@@ -11,8 +11,8 @@ from wsidask.slides.level import Box, Level
 
 PATCH_PX = 256
 PATCHES = 8
-SAME_TISSUE_CORRELATION = 0.5
-"""Two focal planes or levels of one scan correlate at over 0.8, and different tissue at under 0.2."""
+SAME_TISSUE_CORRELATION = 0.35
+"""Levels of one scan correlate at over 0.9, a badly blurred plane at 0.5, and different tissue at about 0."""
 EQUALLY_SHARP = 0.9
 """Of planes within this share of the best one's detail, the first is read."""
 
@@ -48,9 +48,13 @@ def show_same_tissue(larger: Level, smaller: Level, ratio: tuple[float, float]) 
             size = [
                 max(min(side, 16), round(side * min(1, ratio[0] / 4))) for side in second.pixels.shape[1::-1]
             ]
-            patterns = np.stack([_pattern(patch.pixels, size) for patch in (first, second)])
+            greys = [
+                cv2.resize(_grey(patch.pixels), size, interpolation=cv2.INTER_AREA)
+                for patch in (first, second)
+            ]
+            patterns = np.stack([_pattern(grey) for grey in greys])[:, _interior(np.minimum(*greys))]
             products += patterns @ patterns.T
-    return bool(products[0, 1] >= SAME_TISSUE_CORRELATION * products.trace() / 2 - 1)
+    return bool(products[0, 1] >= SAME_TISSUE_CORRELATION * products.trace() / 2 - 0.1)
 
 
 def is_transmitted_light(level: Level) -> bool:
@@ -85,8 +89,16 @@ def _grey(pixels: NDArray[np.uint8]) -> Any:
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
 
 
-def _pattern(pixels: NDArray[np.uint8], size: Sequence[int]) -> Any:
-    """Detail of middle size, which survives blur. It is clipped so that a shared edge counts for little."""
-    grey = cv2.resize(_grey(pixels), size, interpolation=cv2.INTER_AREA)
-    band: Any = cv2.subtract(cv2.GaussianBlur(grey, (0, 0), 1.5), cv2.GaussianBlur(grey, (0, 0), 5))
-    return band.clip(-2, 2).ravel().astype(np.float64)
+def _pattern(grey: Any) -> Any:
+    """Detail of middle size, which survives blur. It is clipped, so that contrast does not matter."""
+    band: Any = cv2.subtract(cv2.GaussianBlur(grey, (0, 0), 1), cv2.GaussianBlur(grey, (0, 0), 2.5))
+    return band.clip(-0.5, 0.5).astype(np.float64)
+
+
+def _interior(grey: Any) -> Any:
+    """Away from glass, since two sections may share an outline. It is everything if little is that far."""
+    glass = cv2.morphologyEx(
+        (grey > grey.max() - 5).view(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8)
+    )
+    interior = cv2.dilate(glass, np.ones((11, 11), np.uint8)) == 0
+    return interior | (interior.sum() < 150)

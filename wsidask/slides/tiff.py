@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import batched, islice
 from typing import Any
@@ -110,7 +110,8 @@ def _scenes(pages: list[Any], description: str, source: Source) -> tuple[str, li
     if description.startswith("Aperio"):
         return "aperio", [_scene(planes if pages[0].is_tiled else planes[:1], source, is_svs=True)]
     is_svs = bool(re.search(r"\|\s*(MPP|AppMag)\s*=", description))
-    parts = [_scene([plane], source, is_svs) for plane in planes]
+    bits = _depth_of(planes, source)
+    parts = [_scene([plane], source, is_svs, bits) for plane in planes]
     for part in parts:
         part.mpp = part.mpp or (parts[0].mpp if description.startswith("ImageJ") else None)
     return "tiff", _separated(parts)
@@ -148,14 +149,19 @@ def _separated(parts: Sequence[Scene]) -> list[Scene]:
     return without_snapshots(joined(sorted(parts, key=lambda part: -part.images[0].area), is_level))
 
 
-def _scene(planes: Sequence[Sequence[Any]], source: Source, is_svs: bool = False) -> Scene:
+def _scene(
+    planes: Sequence[Sequence[Any]],
+    source: Source,
+    is_svs: bool = False,
+    bits: Callable[[], int] | None = None,
+) -> Scene:
     """The images in these pages and in their sub-pages. Each plane is one page, or one for each colour."""
     planes = sorted(planes, key=lambda plane: -plane[0].imagewidth * plane[0].imagelength)
     first = planes[0][0]
-    bits = cache(partial(plane_bits, Plane(planes[0]), source))
+    used_bits = bits or _depth_of(planes, source)
 
     def opened(plane: Plane) -> ChunkedLevel:
-        level = plane_level(plane, source, bits, is_svs)
+        level = plane_level(plane, source, used_bits, is_svs)
         is_unnamed = plane.pages[0].photometric == tifffile.PHOTOMETRIC.MINISBLACK
         if is_unnamed and plane.pages[0] is first and not is_transmitted_light(level):
             raise SlideError(NOT_RGB.format("three channels that do not look like a stain on glass"))
@@ -177,6 +183,12 @@ def _scene(planes: Sequence[Sequence[Any]], source: Source, is_svs: bool = False
     description = "" if first.is_ome else _description(first)
     mpp = resolution.described_mpp(description) or resolution.tag_mpp(first, description)
     return Scene(images, mpp, bool(first.is_reduced), resolution.described_objective(description))
+
+
+def _depth_of(planes: Sequence[Sequence[Any]], source: Source) -> Callable[[], int]:
+    """The bits in use, found once and in the largest plane, since a reduced one blurs hot pixels."""
+    largest = max(planes, key=lambda plane: plane[0].imagewidth * plane[0].imagelength)
+    return cache(partial(plane_bits, Plane(largest), source))
 
 
 def _bytes(value: object) -> bytes:
