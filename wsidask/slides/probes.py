@@ -16,6 +16,7 @@ SAME_TISSUE_CORRELATION = 0.35
 EQUALLY_SHARP = 0.9
 """Of planes within this share of the best one's detail, the first is read."""
 
+_LEAST_INTERIOR = 400
 _GRID_POINTS = 48
 _MAX_COMPARED_PX = 2048
 
@@ -42,7 +43,7 @@ def show_same_tissue(larger: Level, smaller: Level, ratio: tuple[float, float]) 
         smaller.read(np.array(boxes)[inside].tolist(), 1),
         strict=True,
     )
-    products = np.zeros((2, 2))
+    patterns, interiors = [np.zeros((2, 0))], [np.zeros(0, bool)]
     for first, second in pairs:
         if first.damaged is None and second.damaged is None:
             size = [
@@ -52,8 +53,11 @@ def show_same_tissue(larger: Level, smaller: Level, ratio: tuple[float, float]) 
                 cv2.resize(_grey(patch.pixels), size, interpolation=cv2.INTER_AREA)
                 for patch in (first, second)
             ]
-            patterns = np.stack([_pattern(grey) for grey in greys])[:, _interior(np.minimum(*greys))]
-            products += patterns @ patterns.T
+            patterns.append(np.stack([_pattern(grey).ravel() for grey in greys]))
+            interiors.append(_interior(np.minimum(*greys)).ravel())
+    compared, interior = np.hstack(patterns), np.hstack(interiors)
+    compared = compared[:, interior] if interior.sum() >= _LEAST_INTERIOR else compared
+    products = compared @ compared.T
     return bool(products[0, 1] >= SAME_TISSUE_CORRELATION * products.trace() / 2 - 0.1)
 
 
@@ -96,9 +100,8 @@ def _pattern(grey: Any) -> Any:
 
 
 def _interior(grey: Any) -> Any:
-    """Away from glass, since two sections may share an outline. It is everything if little is that far."""
+    """Away from glass, since two sections may share an outline."""
     glass = cv2.morphologyEx(
         (grey > grey.max() - 5).view(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8)
     )
-    interior = cv2.dilate(glass, np.ones((11, 11), np.uint8)) == 0
-    return interior | (interior.sum() < 150)
+    return cv2.dilate(glass, np.ones((11, 11), np.uint8)) == 0
