@@ -125,6 +125,15 @@ def _send(message: object, pipe: Any) -> None:
     pipe.flush()
 
 
+def explained(error: Exception) -> WsidaskError:
+    """An error that may leave the decoder. The text of any other could quote the file's header."""
+    if isinstance(error, WsidaskError):
+        return error
+    if isinstance(error, MemoryError):
+        return SlideSetupError("its decoder ran out of memory")
+    return SlideError(f"its decoder failed with {type(error).__name__}")
+
+
 def serve() -> None:
     """The child's life: start the generator that is sent, or step the current one, until the parent goes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -136,10 +145,6 @@ def serve() -> None:
         try:
             steps = work() if work else steps
             reply = next(steps, None)
-        except WsidaskError as error:
-            reply = error
-        except MemoryError:
-            reply = SlideSetupError("its decoder ran out of memory")
-        except Exception as error:  # Its text could quote the file's header.
-            reply = SlideError(f"its decoder failed with {type(error).__name__}")
+        except Exception as error:
+            reply = explained(error)
         _send(reply, replies)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,13 +11,12 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from wsidask.catalogue.content import tiles_name
 from wsidask.catalogue.entry import Coding, Entry
 from wsidask.encoding import Model
 from wsidask.errors import SlideError, SlideSetupError
-from wsidask.ingest.fingerprints import TilesHash
-from wsidask.ingest.jobs import Job, decoded, each_job, each_scene, stored_reading, survive
-from wsidask.ingest.read import Cut, Facts, Grid, Reading
+from wsidask.ingest.jobs import Job, each_job, each_scene, stored_reading, survive
+from wsidask.ingest.read import Cut, Facts, Grid, Reading, hashed_tiles
+from wsidask.ingest.stream import Stream
 from wsidask.matrix import CodeMatrix
 from wsidask.storage import StorageOptions
 from wsidask.store.manifest import SegmentRef
@@ -67,9 +67,8 @@ class Batch:
 
     def __call__(self) -> Encoded:
         scenes: dict[str, int] = {}
-        done = each_job(
-            lambda job: self._file(job, scenes) if job.reading else [self._stored(job)], self.jobs
-        )
+        with closing(_tile_stream(self.models, self.jobs)) as stream:
+            done = each_job(partial(self._job, stream, scenes), self.jobs)
         slides = [slide for some in done for slide in some]
         segments = [
             write_segment(self.objects, self.version, keyed, scale)
@@ -78,8 +77,12 @@ class Batch:
         ]
         return Encoded([entry for entry, _ in slides], segments, scenes)
 
-    def _file(self, job: Job, scenes: dict[str, int]) -> list[tuple[Entry, _Matrices]]:
-        found = each_scene(job, partial(read_cells, models=self.models, unhashed=self.keep_features))
+    def _job(self, stream: Stream, scenes: dict[str, int], job: Job) -> list[tuple[Entry, _Matrices]]:
+        if not job.reading:
+            return [self._stored(job)]
+        found = each_scene(
+            job, partial(read_cells, models=self.models, unhashed=self.keep_features, stream=stream)
+        )
         if found.number:
             scenes[job.entry.url] = found.number
         return [self._scene(replace(blank(job), **facts), cells) for facts, cells in found.read]
@@ -145,25 +148,21 @@ class Batch:
         return replace(entry, state="partial" if damaged else "indexed", reason="; ".join(reasons))
 
 
-def read_cells(reading: Reading, facts: Facts, models: Models, unhashed: Collection[int]) -> dict[int, Cells]:
+def read_cells(
+    reading: Reading, facts: Facts, models: Models, unhashed: Collection[int], stream: Stream | None = None
+) -> dict[int, Cells]:
     """Encode one scene at each model's scale: as features at the `unhashed` scales, and else as codes.
 
     What is learned of the scene lands in `facts`, even if it then fails.
     """
-    cuts = [Cut(scale, model.recipe, model.input_px) for scale, model in models.items()]
     grids: list[Grid] = []
     batches = defaultdict(list)
-    content = TilesHash()
-    for step in decoded(partial(reading.tiles, cuts), facts):
+    for step in (stream or _tile_stream(models)).read(reading, facts):
         if isinstance(step, Grid):
             grids.append(step)
-            continue
-        scale, cells, tiles = step
-        batches[scale].append((cells, _encode(models[scale], tiles, scale not in unhashed)))
-        if scale == next(iter(batches)):
-            content.add(cells, tiles)
-    if batches:
-        facts["hashes"] = facts["hashes"] | {tiles_name(reading.scene, facts["mpp"]): content.hexdigest()}
+        else:
+            scale, cells, features = step
+            batches[scale].append((cells, features if scale in unhashed else models[scale].hash(features)))
     return {grid.scale: Cells(grid, *_arrange(grid.shape, batches[grid.scale])) for grid in grids}
 
 
@@ -200,12 +199,13 @@ def encode_cells(
     hashed: bool,
 ) -> tuple[NDArray[np.bool_], NDArray[Any]]:
     """Which cells the batches of tiles deliver, and their codes or features in row-major order."""
-    return _arrange(shape, [(cells, _encode(model, tiles, hashed)) for cells, tiles in batches])
+    features = ((cells, model.features(tiles)) for cells, tiles in batches)
+    return _arrange(shape, [(cells, model.hash(rows) if hashed else rows) for cells, rows in features])
 
 
-def _encode(model: Model, tiles: NDArray[Any], hashed: bool) -> NDArray[Any]:
-    features = tiles if tiles.ndim == 2 else model.features(tiles)  # Imported slides come encoded.
-    return model.hash(features) if hashed else features
+def _tile_stream(models: Models, jobs: Sequence[Job] = ()) -> Stream:
+    cuts = [Cut(scale, model.recipe, model.input_px) for scale, model in models.items()]
+    return Stream(partial(hashed_tiles, cuts), {scale: m.features for scale, m in models.items()}, jobs)
 
 
 def _arrange(

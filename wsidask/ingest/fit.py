@@ -2,20 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model
 from wsidask.errors import InputError
 from wsidask.ingest.encode import Cells, Models, read_cells, scales_to_read, stored_cells
-from wsidask.ingest.jobs import Job, at_once, decoded, each_job, each_scene, stored_reading, survive
-from wsidask.ingest.read import Cut, Facts, Reading
+from wsidask.ingest.jobs import Job, at_once, each_job, each_scene, stored_reading, survive
+from wsidask.ingest.read import Cut, Facts, Reading, Tiles
+from wsidask.ingest.stream import Stream
 from wsidask.ingest.tasks import Tasks
 from wsidask.labels import TAUGHT, Labels, teaching_marks
 from wsidask.progress import progress_bar
@@ -62,11 +66,17 @@ class _Sampling:
     jobs: Sequence[Job]
 
     def __call__(self) -> list[list[_Sampled]]:
-        return each_job(self._job, self.jobs)
+        cropped = (job for job in self.jobs if not (self.observe or self._annotated(job.entry)))
+        with closing(self._stream(self.cuts, cropped)) as stream:
+            return each_job(partial(self._job, stream), self.jobs)
 
-    def _job(self, job: Job) -> list[_Sampled]:
+    def _stream(self, cuts: list[Cut], jobs: Iterable[Job] = ()) -> Stream:
+        describe = {scale: m.observe if self.observe else m.features for scale, m in self.models.items()}
+        return Stream(methodcaller("crops", cuts), describe, jobs)
+
+    def _job(self, stream: Stream, job: Job) -> list[_Sampled]:
         if job.reading:
-            found = [rows for _, rows in each_scene(job, partial(self._file, job.entry)).read]
+            found = [rows for _, rows in each_scene(job, partial(self._file, stream, job.entry)).read]
         else:
             found = [survive(self._stored, job.entry)]
         marks = teaching_marks(job.entry.slide_id, job.entry.patient_key)
@@ -77,50 +87,45 @@ class _Sampling:
             for rows in found
         ]
 
-    def _file(self, entry: Entry, reading: Reading, facts: Facts) -> dict[int, _Rows]:
+    def _file(self, stream: Stream, entry: Entry, reading: Reading, facts: Facts) -> dict[int, _Rows]:
         if self._annotated(entry) and reading.scene == entry.scene:
             cells = read_cells(reading, facts, self.models, self.models)
-            return self._among(entry.slide_id, cells, facts)
-        return self._crops(entry.slide_id, reading, facts, self.cuts)
+            return self._among(structs.replace(entry, **facts), cells)
+        return self._crops(entry.slide_id, stream.read(reading, facts))
 
     def _stored(self, entry: Entry) -> dict[int, _Rows]:
         cuts = [cut for cut in self.cuts if cut.scale in scales_to_read(entry, self.models)]
         cropped = [cut for cut in cuts if not (entry.coding(cut.scale).features or self._annotated(entry))]
         whole = {cut.scale: self.models[cut.scale] for cut in cuts if cut not in cropped}
         cells = stored_cells(self.objects, entry, whole, whole, self.options)
-        rows = self._among(
-            entry.slide_id, cells, {"mpp": entry.mpp, "cell_px": entry.cell_px, "origin_px": entry.origin_px}
-        )
+        rows = self._among(entry, cells)
         if cropped:
-            rows |= self._crops(entry.slide_id, stored_reading(entry, self.options), {}, cropped)
+            rows |= self._crops(
+                entry.slide_id, self._stream(cropped).read(stored_reading(entry, self.options), {})
+            )
         return rows
 
     def _annotated(self, entry: Entry) -> bool:
         return not self.observe and self.labels.annotated(entry.slide_id)
 
-    def _crops(self, slide_id: str, reading: Reading, facts: Facts, cuts: list[Cut]) -> dict[int, _Rows]:
+    def _crops(self, slide_id: str, steps: Iterable[Tiles]) -> dict[int, _Rows]:
         parts = defaultdict(list)
-        for scale, _, crops in decoded(partial(reading.crops, cuts), facts):
-            describe = self.models[scale].observe if self.observe else self.models[scale].features
-            parts[scale].append(crops if crops.ndim == 2 else describe(crops))
+        for scale, _, rows in steps:
+            parts[scale].append(rows)
         joined = {scale: np.concatenate(some) for scale, some in parts.items()}
         label = self.labels.of_slide(slide_id)
         return {scale: _Rows(rows, [label] * len(rows)) for scale, rows in joined.items() if len(rows)}
 
-    def _among(self, slide_id: str, by_scale: dict[int, Cells], facts: Facts) -> dict[int, _Rows]:
+    def _among(self, entry: Entry, by_scale: dict[int, Cells]) -> dict[int, _Rows]:
         """Some of the slide's own tiles, each with the label of the place where it lies."""
         rows = {}
-        for scale, recipe, _, _, most in self.cuts:
-            if scale in by_scale and len(features := by_scale[scale].values):
-                tissue, cell_px = (
-                    by_scale[scale].tissue,
-                    recipe.cell_px(facts["mpp"]) if scale else facts["cell_px"],
-                )
-                classes = self.labels.of_cells(
-                    slide_id, tissue.shape, cell_px, facts.get("origin_px", (0, 0))
-                )
-                chosen = np.random.default_rng(len(features)).permutation(len(features))[:most]
-                rows[scale] = _Rows(features[chosen], classes[tissue][chosen].tolist())
+        for cut in self.cuts:
+            if cut.scale in by_scale and len(by_scale[cut.scale].values):
+                _, tissue, features = by_scale[cut.scale]
+                cell_px = cut.recipe.cell_px(entry.mpp) if cut.scale and entry.mpp else entry.cell_px
+                classes = self.labels.of_cells(entry.slide_id, tissue.shape, cell_px, entry.origin_px)
+                chosen = np.random.default_rng(len(features)).permutation(len(features))[: cut.most_crops]
+                rows[cut.scale] = _Rows(features[chosen], classes[tissue][chosen].tolist())
         return rows
 
 

@@ -27,6 +27,10 @@ class Job(NamedTuple):
     skip: frozenset[int] = frozenset()
     """Scenes of the file that are not to be read."""
 
+    @property
+    def remote(self) -> bool:
+        return "://" in self.entry.url
+
 
 def stored_reading(entry: Entry, options: StorageOptions | None) -> Reading:
     """How to read a slide again as it was indexed."""
@@ -82,7 +86,7 @@ def survive[T](read: Callable[..., T], *arguments: Any) -> T | Exception:
 
 def each_job[T](work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
     """The result of each job, in order. Remote files go several at a time."""
-    if not _is_remote(jobs[0]):
+    if not jobs[0].remote:
         return [work(job) for job in jobs]
     abandoned = decoders.ABANDONED.get()
     pool = ThreadPoolExecutor(REMOTE_AT_ONCE, initializer=decoders.ABANDONED.set, initargs=(abandoned,))
@@ -94,7 +98,7 @@ def each_job[T](work: Callable[[Job], T], jobs: Sequence[Job]) -> list[T]:
 
 def at_once(first: Job, left: int, threads: int) -> int:
     """What a task's number of jobs should be a multiple of, unless that would leave threads idle."""
-    return min(REMOTE_AT_ONCE, max(left // max(threads, 1), 1)) if _is_remote(first) else 1
+    return min(REMOTE_AT_ONCE, max(left // max(threads, 1), 1)) if first.remote else 1
 
 
 def batches(jobs: Sequence[Job], threads: int) -> Iterator[Sequence[Job]]:
@@ -117,7 +121,3 @@ def _size(job: Job) -> int:
     if job.reading:
         return job.reading.file.size
     return job.entry.tiles * 1000 if job.entry.features else job.entry.size
-
-
-def _is_remote(job: Job) -> bool:
-    return "://" in job.entry.url

@@ -8,8 +8,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from wsidask.catalogue.content import tiles_name
 from wsidask.errors import SlideSetupError
-from wsidask.ingest.fingerprints import file_facts
+from wsidask.ingest.fingerprints import TilesHash, file_facts
 from wsidask.recipe import Recipe
 from wsidask.slides import Slide, SlideFile, Tiling, open_slide
 from wsidask.slides.tiling import Masks
@@ -122,6 +123,21 @@ class Reading:
             "stated_mpp": slide.mpp,
             "mpp": self.resolution.given(slide.mpp),
         }
+
+
+def hashed_tiles(cuts: list[Cut], reading: Reading) -> Iterator[Facts | Grid | Tiles]:
+    """As `reading.tiles`, and then the hashes again, now with one of the first scale's tiles."""
+    facts: Facts = {}
+    content, first = TilesHash(), None
+    for step in reading.tiles(cuts):
+        if isinstance(step, dict):
+            facts |= step
+        elif isinstance(step, Tiles) and step.cells is not None and first in (None, step.scale):
+            first = step.scale
+            content.add(step.cells, step.values)
+        yield step
+    if first is not None:
+        yield {"hashes": facts["hashes"] | {tiles_name(reading.scene, facts["mpp"]): content.hexdigest()}}
 
 
 def _tried(
