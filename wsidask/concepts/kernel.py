@@ -16,14 +16,12 @@ from wsidask.compiling import for_kernels
 from wsidask.search.bits import prefetch
 from wsidask.search.blocks import Codes
 
-MAX_WEIGHT = 63
-"""The four weights of half a byte must add up to one byte."""
 BATCH = 32
 """How many codes one step of the kernel takes."""
 
 type Tables = NDArray[np.uint8]
 """[half byte's place, its value] -> the summed weights of the bits in which it differs from the ideal."""
-type Distances = NDArray[np.uint16]
+type Distances = NDArray[np.int16]
 
 _AHEAD = 256
 _BYTES, _WORDS = ir.VectorType(ir.IntType(8), BATCH), ir.VectorType(ir.IntType(16), BATCH // 2)
@@ -35,9 +33,8 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 
 
 def _interleave(builder: Any, first: Any, second: Any) -> list[Any]:
-    """Two vectors' runs of bytes in turn, within each half: those of the low quarters, then of the high."""
-    starts = [half + start + source for half in (0, 16) for start in range(0, 8, run) for source in (0, 32)]
-    lanes = [start + byte for start in starts for byte in range(run)]
+    """Two vectors' bytes in turn, within each half: those of the low quarters, then those of the high."""
+    lanes = [half + byte + source for half in (0, 16) for byte in range(8) for source in (0, 32)]
     return [_shuffle(builder, first, second, [lane + quarter for lane in lanes]) for quarter in (0, 8)]
 
 
