@@ -1,0 +1,82 @@
+"""A search that learns from the hits that a user has marked as like or unlike."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wsidask.archive.concept_search import find_windows, seeking, window_codes
+from wsidask.archive.eligibility import scope_of
+from wsidask.archive.hits import Hits, Ranking
+from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
+from wsidask.archive.options import Search
+from wsidask.archive.teaching import background_of
+from wsidask.archive.version import Version
+from wsidask.concepts.learning import Mark, learn_ranking
+from wsidask.concepts.neighbours import spread_marks
+from wsidask.matrix import CodeMatrix
+from wsidask.queries.query import Query
+from wsidask.search import Found, Part, Request, Shard, pack, search
+from wsidask.search.shapes import window_shapes
+
+_CANDIDATES = 200
+_MOST_CANDIDATES = 500
+"""Spreading the marks takes time by the square of this, so a longer list keeps the classifier's order."""
+
+
+def refine(
+    source: Version, query: Query, options: Search, like: Sequence[Any], unlike: Sequence[Any], mpp: float | None
+) -> Hits:
+    """The query counts as a like mark. A classifier picks candidates, and the marks spread among those."""
+    source = source.at(query.tile_mpp)
+    options = replace(options, whole=options.whole or query.whole)
+    slide = query.own.slide_id if query.own else getattr(query.given, "slide", None)
+    resolved = resolve_examples(source, like, unlike, mpp=mpp, tile_mpp=source.recipe.tile_mpp, slide=slide)
+    marked = marks_of(source, resolved)
+    marks = [Mark(query.matrix.codes[query.matrix.tissue], True), *(one.mark for one in marked)]
+    classifier = learn_ranking(marks, background_of(source))
+
+    sought = seeking(classifier, query.matrix, options, marked_cells(source, (one.example for one in marked)))
+    if not options.whole:
+        sought = sought._replace(shapes=_shapes(query.matrix, getattr(options, "turn", True)))
+    scope = scope_of(source, options, query)
+    scope = scope._replace(eligible=scope.eligible & (source.snapshot.tiles >= sought.fewest_tiles))
+    found = find_windows(source, sought, max(options.k, _CANDIDATES), options, scope)
+    windows, scores = window_codes(source, found), classifier.scores(found.hits["priority"])
+    if 0 < len(windows) <= _MOST_CANDIDATES:
+        scores = spread_marks(marks, [window.codes[window.tissue] for window in windows], scores)
+    best = np.argsort(-scores, kind="stable")[: options.k]
+
+    hits = _nearest_within(query.matrix, options, [windows[place] for place in best])
+    places = best[hits["slide"]]
+    hits["slide"] = found.hits["slide"][places]
+    for side in "row", "column":
+        hits[side] += found.hits[side][places]
+    columns = {"strength": [None] * len(hits), "score": scores[places].clip(0, 1).tolist()}
+    ranking = Ranking(Found(hits, found.proposals), "refined", (*query.notes, *scope.notes), columns)
+    return Hits(source, query, options, ranking)
+
+
+def _shapes(query: CodeMatrix, turn: bool) -> Any:
+    """The query's shape; and if it is long, the same upright, and a square that holds it at a slant."""
+    rows, columns = query.shape
+    slanted = math.ceil((rows + columns) / math.sqrt(2))
+    turned = {(columns, rows), (slanted, slanted)} if len(window_shapes(query, turn)) > 1 else set()
+    return np.array([query.shape, *sorted(turned - {query.shape})])
+
+
+def _nearest_within(query: CodeMatrix, options: Search, windows: Sequence[CodeMatrix]) -> Any:
+    """The query's best match in each window, by the paper's distance. Its `slide` is the window's place."""
+    request = Request(
+        query=query,
+        k=max(len(windows), 1),
+        distance=options.distance,
+        per_slide=1,
+        whole=options.whole,
+        turn=getattr(options, "turn", True),
+        archive_tiles=sum(window.tiles for window in windows),
+    )
+    numbers = np.arange(len(windows), dtype=np.int32)
+    return np.sort(search([Part(Shard(pack(windows)), numbers)], request, numbers, 1).hits, order="slide")
