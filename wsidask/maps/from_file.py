@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NoTissueError, SlideError
 from wsidask.maps.result import SimilarityMap
-from wsidask.maps.similarity import Reference
+from wsidask.maps.descriptors import Reference
 from wsidask.matrix import Window
 from wsidask.recipe import Recipe
 from wsidask.region import Region, bounding_window, grid_shape
@@ -24,7 +24,7 @@ _MOST_THREADS = 8
 _BANDS_PER_THREAD = 4
 
 
-def map_pixels(
+def map_file(
     location: Location,
     query: Region | Location | NDArray[np.uint8],
     mpp: float | None,
@@ -77,6 +77,7 @@ def map_pixels(
         cell_px=recipe.cell_px(scale),
         width_px=slide.width_px,
         height_px=slide.height_px,
+        origin_px=slide.origin_px,
         name=url.rpartition("/")[2],
         method=f"{descriptor}, {metric}",
         notes=tuple(note for note, holds in notes.items() if holds),
