@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from wsidask.annotations import read_annotations
     from wsidask.archive.archive import Archive, open, verify
     from wsidask.archive.codes import index_codes
+    from wsidask.archive.concept import Concept, read_concept
     from wsidask.archive.doctor import doctor
     from wsidask.archive.hits import Hit, Hits
     from wsidask.archive.indexing import import_features, index
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Archive": "archive.archive",
     "CodeMatrix": "matrix",
+    "Concept": "archive.concept",
     "Hit": "archive.hits",
     "Hits": "archive.hits",
     "Not": "tables",
@@ -36,6 +38,7 @@ _HOMES = {
     "index_codes": "archive.codes",
     "open": "archive.archive",
     "read_annotations": "annotations",
+    "read_concept": "archive.concept",
     "similarity_map": "maps",
     "survey": "archive.survey",
     "verify": "archive.archive",
@@ -43,6 +46,7 @@ _HOMES = {
 __all__ = [
     "Archive",
     "CodeMatrix",
+    "Concept",
     "Hit",
     "Hits",
     "Not",
@@ -57,6 +61,7 @@ __all__ = [
     "index_codes",
     "open",
     "read_annotations",
+    "read_concept",
     "similarity_map",
     "survey",
     "verify",

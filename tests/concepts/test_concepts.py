@@ -118,7 +118,9 @@ def test_on_other_codes_a_concept_is_learned_again_or_refused(archive, concept, 
     again = wsidask.index_codes(flipped, tmp_path / "flipped.zarr").measure(concept)
     assert "learned again" in again.notes[0]
     assert {r.slide_id: r.share for r in again} == {r.slide_id: r.share for r in archive.measure(concept)}
-    strangers = wsidask.index_codes([(f"other-{n}", matrix) for n, matrix in flipped], tmp_path / "other.zarr")
+    strangers = wsidask.index_codes(
+        [(f"other-{n}", matrix) for n, matrix in flipped], tmp_path / "other.zarr"
+    )
     with pytest.raises(InputError, match=r"'sought'.*too few of its examples"):
         strangers.search(concept)
 
@@ -193,7 +195,9 @@ def test_what_cannot_be_done_is_refused(archive, concept, call, message):
 def test_workers_give_the_same_results(tmp_path):
     for first in 0, 10:  # Each call writes a segment.
         rng = np.random.default_rng(first)
-        pairs = [(name(n), CodeMatrix(noisy(rng.integers(0, 4, (6, 8)), rng))) for n in range(first, first + 10)]
+        pairs = [
+            (name(n), CodeMatrix(noisy(rng.integers(0, 4, (6, 8)), rng))) for n in range(first, first + 10)
+        ]
         table = pd.DataFrame({"slide": [slide for slide, _ in pairs], "patient": list("aabbccddee")})
         local = wsidask.index_codes(pairs, tmp_path / "store.zarr", metadata=table)
 

@@ -77,7 +77,9 @@ def test_the_best_windows_are_those_of_a_greedy_choice_over_all_windows(seed, co
     marked = np.array([(n, *rng.integers(0, matrices[n].shape)) for n in (0, 0, 4)])
     fewest, target = int(shapes[0].prod() + 1) // 2, classifier.limit * (seed % 2)
     sought = Sought(classifier.tables(), target, shapes, fewest, per_slide, marked, False)
-    expected = sorted(w for n, matrix in matrices.items() for w in plain_windows(classifier, sought, n, matrix))
+    expected = sorted(
+        w for n, matrix in matrices.items() for w in plain_windows(classifier, sought, n, matrix)
+    )
     together = best_windows(sought, count, parts, None, 1)
     apart = cheapest([best_windows(sought, count, [part], None, 2) for part in parts], count)
     assert list(map(tuple, together.tolist())) == list(map(tuple, apart.tolist())) == expected[:count]

@@ -18,7 +18,10 @@ from wsidask.archive.hits import Batch, Hits
 from wsidask.archive.options import Search, SearchOptions
 from wsidask.archive.queries import Image, QueryLike, resolve
 from wsidask.archive.rows import SLIDE_COLUMNS, Row, Rows, beside, renamed
-from wsidask.archive.searching import run_search
+from wsidask.archive.teachable import Teachable
+from wsidask.archive.concept import Concept
+from wsidask.archive.marks import Examples, as_list
+from wsidask.archive.refining import answer
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NoTissueError, StorageError
@@ -47,7 +50,7 @@ if TYPE_CHECKING:
     from wsidask.slides import Slide, SlideFile
 
 
-class Archive:
+class Archive(Teachable):
     """One version of a store. It moves to the newest on `refresh`, its own changes and any removal.
 
     Any number of threads may search it at once.
@@ -130,8 +133,10 @@ class Archive:
 
     def search(
         self,
-        query: QueryLike | None = None,
+        query: QueryLike | Concept | None = None,
         *,
+        like: Examples = (),
+        unlike: Examples = (),
         image: Image | None = None,
         slide: Location | None = None,
         box: Sequence[float] | None = None,
@@ -139,8 +144,9 @@ class Archive:
         mpp: float | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
-        """The regions most like a `Region`, an image file, an RGB array or a `CodeMatrix`.
+        """The regions most like a `Region`, an image file, an RGB array, a `CodeMatrix` or a `Concept`.
 
+        `like` and `unlike` refine a query by examples, as `learn` takes them. They do not come back as hits.
         `image`, or `slide` with or without `box`, name the query as the command line does.
         `mpp` is the resolution of a query that states none. `report` is an HTML file to write.
         """
@@ -150,9 +156,8 @@ class Archive:
         if len(given := [form for form in (query, image, region) if form is not None]) != 1:
             raise InputError("give one query: a region, an image, a slide or a code matrix")
         search = Search(**options)
-        hits = self._read(
-            lambda source: run_search(source, resolve(source, given[0], mpp, search.tile_mpp), search)
-        )
+        marks = as_list(like), as_list(unlike)
+        hits = self._read(lambda source: answer(source, given[0], search, *marks, mpp))
         if report is not None:
             hits.save_report(report)
         return hits

@@ -64,7 +64,9 @@ class Concept(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def to_json(self) -> bytes:
         """The content of its file."""
-        fields = (b' "%b": %b' % (name.encode(), msgspec.json.encode(getattr(self, name))) for name in _FIELDS)
+        fields = (
+            b' "%b": %b' % (name.encode(), msgspec.json.encode(getattr(self, name))) for name in _FIELDS
+        )
         return b"{\n" + b",\n".join(fields) + b"\n}\n"
 
     def save(self, path: Location, storage_options: StorageOptions | None = None) -> None:

@@ -70,7 +70,9 @@ def suggest_tiles(source: Version, concept: Concept, options: Search) -> Hits:
     codes = np.array([matrix.codes.item() for matrix in window_codes(source, found)], np.uint64)
     known = [one.mark.codes for one in recall(source, concept.examples)]
     patients = source.snapshot.patients[found.hits["slide"]].astype(np.int64)
-    chosen = most_informative(codes, patients, np.concatenate([codes[:0], *known]), background_of(source), options.k)
+    chosen = most_informative(
+        codes, patients, np.concatenate([codes[:0], *known]), background_of(source), options.k
+    )
     ranking = _scored(classifier, found, classifier.distances(codes), "suggested").taking(chosen)
     return Hits(source, query, options, ranking.noting(*applied.notes, *scope.notes))
 

@@ -29,7 +29,9 @@ class Given(NamedTuple):
     """Whether it is one of the regions of an annotation file, some of which may lie on glass."""
 
 
-def expand_files(source: Version, like: Sequence[Any], unlike: Sequence[Any], label: str | None) -> list[Given]:
+def expand_files(
+    source: Version, like: Sequence[Any], unlike: Sequence[Any], label: str | None
+) -> list[Given]:
     """Each example on its own, the like ones first.
 
     In the annotation files among `like`, the regions of class `label` are like and those of other classes

@@ -121,7 +121,9 @@ def marked_cells(source: Version, examples: Iterable[Example]) -> Numbers:
     """The slide's number, row and column of each cell that the examples cover."""
     found = ((entry, example.cells) for example in examples if (entry := entry_of(source, example)))
     numbered = ((source.number(entry), cells) for entry, cells in found)
-    return np.array([(number, *cell) for number, cells in numbered for cell in cells], np.int64).reshape(-1, 3)
+    return np.array([(number, *cell) for number, cells in numbered for cell in cells], np.int64).reshape(
+        -1, 3
+    )
 
 
 def _cells(source: Version, query: Query, most: int) -> Cells:

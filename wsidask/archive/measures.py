@@ -44,19 +44,25 @@ class Measures(Rows[Row]):
         """What a reader of these numbers should know."""
 
     def __repr__(self) -> str:
-        return "\n".join([f"{counted(len(self), 'row')} for {self.concept.title}", *self.notes, *map(repr, self[:10])])
+        return "\n".join(
+            [f"{counted(len(self), 'row')} for {self.concept.title}", *self.notes, *map(repr, self[:10])]
+        )
 
 
-def measure(source: Version, concept: Concept, where: Where | None, by: str, tile_mpp: float | None) -> Measures:
+def measure(
+    source: Version, concept: Concept, where: Where | None, by: str
+) -> Measures:
     """Score every tile of the slides that pass the filter."""
     if by not in ("slide", "patient"):
         raise InputError(f"measures are by slide or by patient, not by {by!r}")
-    applied = apply_concept(source, concept, tile_mpp)
+    applied = apply_concept(source, concept)
     source = applied.source
     if by == "patient" and not source.snapshot.patient_numbers:
         raise InputError("--by patient needs patients; give --metadata with a patient column")
     scope = scope_of(source, Search(where=where, include_own=True), concept_query(applied, (1, 1)))
-    counts = np.concatenate(source.over_shards(partial(count_tiles, applied.concept.classifier), scope.eligible))
+    counts = np.concatenate(
+        source.over_shards(partial(count_tiles, applied.concept.classifier), scope.eligible)
+    )
     table = (_by_slide if by == "slide" else _by_patient)(applied, counts)
     notes = [*applied.notes, *scope.notes, *_shortfalls(source, where)]
     if by == "patient" and (unknown := int((scope.eligible & source.snapshot.anonymous).sum())):
@@ -117,7 +123,9 @@ def _areas(source: Version, taken: Numbers, tiles: Numbers) -> _Table:
 
 def _best_places(applied: Applied, entries: Sequence[Entry], counts: Numbers) -> _Table:
     cell_px = np.array(list(map(applied.source.cell_px, entries)), np.float64)
-    (top, left), (bottom, right) = (np.rint((counts[:, 3:].T + edge) * cell_px).astype(int) for edge in (0, 1))
+    (top, left), (bottom, right) = (
+        np.rint((counts[:, 3:].T + edge) * cell_px).astype(int) for edge in (0, 1)
+    )
     return {
         "score": applied.concept.classifier.scores(counts[:, 2]).tolist(),
         "x": left.tolist(),

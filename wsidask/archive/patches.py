@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from wsidask.archive.files import open_pixels
 from wsidask.archive.rows import Row, Rows, beside, renamed
-from wsidask.archive.version import Version, open_entry
+from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError, SlideError, StorageError
 from wsidask.progress import log, some
 from wsidask.recipe import check_mpp
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
-from wsidask.tables.writing import write_csv
+from wsidask.plain_text import write_csv
 
 if TYPE_CHECKING:
     from wsidask.archive.hits import Hit
@@ -36,11 +37,13 @@ def export_patches(source: Version, hits: Sequence[Hit], folder: Location, mpp: 
     """Write a PNG for each hit, and then the table. A slide that cannot be read costs only its own."""
     check_mpp(mpp)
     refuse_earlier_export(folder, source.slide_options)
-    patches = [_patch(number, hit, source.recipe.tile_px, mpp or hit.tile_mpp) for number, hit in enumerate(hits, 1)]
+    patches = [
+        _patch(number, hit, source.recipe.tile_px, mpp or hit.tile_mpp) for number, hit in enumerate(hits, 1)
+    ]
     by_slide = defaultdict(list)
     for hit, patch in zip(hits, patches, strict=True):
         by_slide[hit.slide_id].append(patch)
-    entries, problems = {hit.slide_id: hit.entry for hit in hits}, {}
+    entries, problems = {hit.slide_id: source.require(hit.entry) for hit in hits}, {}
     for slides in _rounds(by_slide):
         works = (partial(_read, entries[name], source.slide_options, by_slide[name]) for name in slides)
         for name, pictures in zip(slides, source.run(works), strict=True):
@@ -58,7 +61,10 @@ def export_patches(source: Version, hits: Sequence[Hit], folder: Location, mpp: 
     keys = {entry.patient_column for entry in entries.values()} & {"patient"}
     names = beside(_COLUMNS, [column for column in source.columns if column not in keys])
     rows = (
-        Row(_own_values(hit, len(source.columns), patch, mpp, problems.get(hit.slide_id)) | renamed(hit.entry.metadata, names))
+        Row(
+            _own_values(hit, len(source.columns), patch, mpp, problems.get(hit.slide_id))
+            | renamed(hit.entry.metadata, names)
+        )
         for hit, patch in zip(hits, patches, strict=True)
     )
     table, text = Rows(rows, [*_COLUMNS, *names.values()]), io.StringIO()
@@ -92,7 +98,9 @@ def _patch(number: int, hit: Hit, tile_px: int, mpp: float) -> _Patch:
     return _Patch(_file_name(number), (hit.x, hit.y, hit.width, hit.height), size)
 
 
-def _own_values(hit: Hit, columns: int, patch: _Patch, mpp: float | None, problem: str | None) -> dict[str, Any]:
+def _own_values(
+    hit: Hit, columns: int, patch: _Patch, mpp: float | None, problem: str | None
+) -> dict[str, Any]:
     """The score is the hit's own if it has one, and else its strength. It has `columns` of metadata."""
     own = list(hit)[: len(hit) - columns]
     score = hit["score"] if "score" in own else hit.get("strength")
@@ -117,8 +125,10 @@ def _read(entry: Entry, options: StorageOptions | None, patches: Sequence[_Patch
     """One slide's patches as PNG files, or why it cannot be read. This runs on a worker."""
     import imagecodecs
 
+    if not entry.pixels_url:
+        return "it was indexed from codes or features, so it has no pixels"
     try:
-        with open_entry(entry, options) as slide:
+        with open_pixels(entry, options) as slide:
             pictures = (slide.read_region(*patch.box, *patch.size) for patch in patches)
             return [bytes(imagecodecs.png_encode(picture, level=1)) for picture in pictures]
     except (NotFoundError, SlideError, StorageError) as error:
@@ -126,6 +136,7 @@ def _read(entry: Entry, options: StorageOptions | None, patches: Sequence[_Patch
 
 
 def _write(folder: Location, name: str, content: bytes, options: StorageOptions | None) -> None:
-    from wsidask.reports.pages import write_bytes
-
-    write_bytes(f"{absolute(folder).rstrip('/')}/{name}", content, options)
+    fs, path = locate(folder, options)
+    if "://" not in absolute(folder):
+        fs.makedirs(path, exist_ok=True)
+    retrying(lambda: fs.pipe_file(f"{path}/{name}", content), folder)

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from wsidask.archive.concept_search import find_windows, seeking, window_codes
+from wsidask.archive.concept_search import find_windows, search_concept, seeking, window_codes
 from wsidask.archive.eligibility import scope_of
 from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
 from wsidask.archive.options import Search
+from wsidask.archive.concept import Concept
+from wsidask.archive.queries import QueryLike, resolve
+from wsidask.archive.searching import run_search
+from wsidask.errors import InputError
 from wsidask.archive.teaching import background_of
 from wsidask.archive.version import Version
 from wsidask.concepts.learning import Mark, learn_ranking
@@ -26,8 +30,34 @@ _MOST_CANDIDATES = 500
 """Spreading the marks takes time by the square of this, so a longer list keeps the classifier's order."""
 
 
-def refine(
-    source: Version, query: Query, options: Search, like: Sequence[Any], unlike: Sequence[Any], mpp: float | None
+def answer(
+    source: Version,
+    given: QueryLike | Concept,
+    options: Search,
+    like: Sequence[Any],
+    unlike: Sequence[Any],
+    mpp: float | None,
+) -> Hits:
+    """The hits of a concept, of a query with marks, or of a query alone."""
+    if isinstance(given, Concept):
+        if like or unlike:
+            raise InputError("marks refine a query; to add them to a concept, learn it with --concept")
+        return search_concept(source, given, options)
+    if options.size is not None:
+        raise InputError("--size is for a concept; the hits of a query have its size")
+    query = resolve(source, given, mpp, options.tile_mpp)
+    if like or unlike:
+        return _refine(source, query, options, like, unlike, mpp)
+    return run_search(source, query, options)
+
+
+def _refine(
+    source: Version,
+    query: Query,
+    options: Search,
+    like: Sequence[Any],
+    unlike: Sequence[Any],
+    mpp: float | None,
 ) -> Hits:
     """The query counts as a like mark. A classifier picks candidates, and the marks spread among those."""
     source = source.at(query.tile_mpp)

@@ -159,7 +159,9 @@ def _model_of(source: Version, examples: Sequence[Example]) -> str:
     if fits := snapshot.manifest.fits:
         pins = fits[snapshot.scale].checksum
     else:
-        pins = [entry.key if (entry := entry_of(source, example)) else 0 for example in examples if example.cells]
+        pins = [
+            entry.key if (entry := entry_of(source, example)) else 0 for example in examples if example.cells
+        ]
     return xxhash.xxh3_128_hexdigest(
         msgspec.json.encode([recipe.encoder, recipe.tile_px, recipe.tile_mpp, pins])
     )

@@ -8,8 +8,8 @@ from typing import Annotated, cast
 
 import typer
 
-from wsidask.cli import demo, doctor, evaluate, index, map, search, serve, upkeep
-from wsidask.cli.output import printable
+from wsidask.cli import concepts, demo, doctor, evaluate, index, map, search, serve, upkeep
+from wsidask.plain_text import printable
 from wsidask.errors import WsidaskError
 from wsidask.progress import log
 from wsidask.version import __version__
@@ -17,7 +17,7 @@ from wsidask.version import __version__
 app = typer.Typer(
     rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False, no_args_is_help=True
 )
-for group in (demo, index, search, serve, map, evaluate, upkeep, doctor):
+for group in (demo, index, search, concepts, serve, map, evaluate, upkeep, doctor):
     app.add_typer(group.app)
 
 

@@ -1,5 +1,6 @@
 """The map command."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -22,11 +23,14 @@ def map_slide(
         str | None, Option(metavar="FILE", help="The query: all regions of this file together.")
     ] = None,
     image: Annotated[str | None, Option(metavar="FILE", help="The query, as a picture.")] = None,
+    concept: Annotated[
+        str | None, Option(metavar="FILE", help="A concept, in place of a query. It needs --store.")
+    ] = None,
     query_slide: Annotated[
         str | None, Option(metavar="SLIDE", help="Where the box or annotation lies. [default: on SLIDE]")
     ] = None,
     store: Annotated[
-        str | None, Option(metavar="URL", help="Use this archive's stored codes in place of the pixels.")
+        str | None, Option(metavar="URL", help="Compare this archive's codes in place of the pixels.")
     ] = None,
     descriptor: Annotated[
         Literal["histogram", "cooccurrence"] | None, Option(help="What is compared. [default: histogram]")
@@ -44,24 +48,35 @@ def map_slide(
     array: Annotated[
         Path | None, Option(metavar="FILE", help="The array: NPY or CSV. [default: NPY beside the picture]")
     ] = None,
+    qupath: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A concept's regions, as GeoJSON. [default: beside the picture]"),
+    ] = None,
     storage_option: options.StorageOption = None,
     store_option: options.StoreOption = None,
 ) -> None:
-    """Draw how like a query each tile of a slide is."""
-    if sum(form is not None for form in (box, annotation, image)) != 1 or (image and query_slide):
-        raise BadParameter("give one query: --box or --annotation, with or without --query-slide, or --image")
+    """Draw how like a query or a concept each tile of a slide is."""
+    forms = sum(form is not None for form in (box, annotation, image, concept))
+    if forms != 1 or ((image or concept) and query_slide):
+        raise BadParameter(
+            "give one query: --box or --annotation, with or without --query-slide; --image; or --concept"
+        )
+    if (concept and not store) or (qupath and not concept):
+        raise BadParameter("--qupath needs --concept, and --concept needs --store")
     corners = options.parse_box(box)
     output = writable("--output", output)
     array = writable("--array", array or output.with_suffix(".npy"), (".npy", ".csv"))
+    qupath = writable("--qupath", qupath or output.with_suffix(".regions.geojson"), (".geojson",))
     if output.resolve() in [Path(name).resolve() for name in (slide, image, query_slide) if name]:
         raise BadParameter("--output would overwrite an input; name another file")
     import numpy as np
 
+    from wsidask.archive.concept import Concept, read_concept
     from wsidask.maps import similarity_map
     from wsidask.region import Region
 
     storage = options.fsspec_options(storage_option)
-    query: Region | str | None = image
+    query: Region | Concept | str | None = read_concept(concept, storage) if concept else image
     if corners:
         query = Region(query_slide or slide, corners[0], corners[1], corners[2], corners[3])
     elif annotation:
@@ -89,6 +104,9 @@ def map_slide(
         else:
             np.save(file, found.similarity)
     found.figure().savefig(output, dpi=120)
+    if concept:
+        qupath.write_text(json.dumps(found.to_geojson()), encoding="utf-8")
+        log.info("wrote the concept's regions, for QuPath, to %s", qupath)
     for note in found.notes:
         log.info("%s", note)
     rows, columns = found.similarity.shape

@@ -14,8 +14,8 @@ from wsidask.search.blocks import Codes
 RIDGE = 50.0
 _RANKING_RIDGE = 150.0
 _SAMPLE_WEIGHT = 5.0  # The archive's sample counts as this many marks of one tile,
-_SAMPLE_SHARE = 0.2  # plus this share of the unlike marks' weight.
-_LEAST_VARIANCE = 0.25  # of the archive's: what one marked tile is taken to have, though it shows none
+_SAMPLE_SHARE = 0.25  # plus this share of the unlike marks' weight.
+_LEAST_VARIANCE = 0.5  # of the archive's: what one marked tile is taken to have, though it shows none
 _MOST_CHANCE = 0.7  # the largest part of the gap between the two kinds that may be put down to chance
 _TYPICAL_LOG_ODDS = 2.0  # of the score of a typical like tile
 
@@ -76,15 +76,15 @@ def learn(marks: Sequence[Mark], background: Background) -> Classifier:
     like = Moments.of_marks([mark for mark in marks if mark.like])
     unlike = Moments.of_marks([mark for mark in marks if not mark.like])
     archive = background.moments
-    first = _separate(like, unlike, archive, archive)
+    first = _separate(like, Moments.of_marks([]), archive, archive)
     return _separate(like, unlike, background.left_by(first), archive)
 
 
 def _separate(like: Moments, unlike: Moments, unmarked: Moments, archive: Moments) -> Classifier:
     """Both kinds weigh alike, however many marks each has. The limit lies midway between them."""
     others = unlike.joined(unmarked._replace(weight=_SAMPLE_WEIGHT + _SAMPLE_SHARE * unlike.weight))
-    both = like._replace(weight=1).joined(others._replace(weight=1))
-    inverse = np.linalg.inv((like.weight + others.weight) * both.covariance + RIDGE * np.eye(BITS))
+    scatter = (like.weight + others.weight) * (like.covariance + others.covariance) / 2
+    inverse = np.linalg.inv(scatter + RIDGE * np.eye(BITS))
     slopes = inverse @ (like.mean - others.mean)
     gap = slopes @ (like.mean - others.mean)
 
@@ -93,8 +93,9 @@ def _separate(like: Moments, unlike: Moments, unmarked: Moments, archive: Moment
         variance = marks.weight * marks.covariance + _LEAST_VARIANCE * archive.covariance
         return float(min(np.sum(inverse * variance) / weight**2, _MOST_CHANCE * gap))
 
-    middle = slopes @ both.mean - (by_chance(like, like.weight) - by_chance(unlike, others.weight)) / 2
-    return _rounded(slopes, middle, gap / 2)
+    near = slopes @ like.mean - by_chance(like, like.weight)
+    far = max(slopes @ others.mean + by_chance(unlike, others.weight), slopes @ unmarked.mean)
+    return _rounded(slopes, (near + far) / 2, gap / 2)
 
 
 def learn_ranking(marks: Sequence[Mark], background: Background) -> Classifier:

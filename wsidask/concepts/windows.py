@@ -73,7 +73,8 @@ def rank_slides(sought: Sought, batch: Batch, highest: float) -> Floats:
         shape = batch.slides[ROWS, batch.slots[index]], batch.slides[COLUMNS, batch.slots[index]]
         means = _window_means(_running_sums(costs, _blocks(batch, index), shape), sought.shapes, fewest, most)
         for mark in range(len(sought.marked)):
-            if (place := sought.marked[mark])[0] == number:
+            place = sought.marked[mark]
+            if place[0] == number:
                 _strike(means, sought.shapes, place[1], place[2], integer(1), integer(1))
         for _ in range(sought.per_slide):
             best = means.argmin()
@@ -134,13 +135,18 @@ def _first(distances: Distances, least: np.int16) -> int:
 def _cell(blocks: Blocks, tile: int) -> tuple[int, int]:
     """The row and column of a slide's tile, given its place among the slide's codes."""
     block = 0
-    while tile >= (held := popcount(np.uint64(blocks[block, MASK]))):
-        tile, block = tile - held, block + 1
+    for block in range(len(blocks)):
+        held = popcount(np.uint64(blocks[block, MASK]))
+        if tile < held:
+            break
+        tile -= held
     mask = integer(blocks[block, MASK])
     for _ in range(tile):
         mask &= mask - 1
     cell = popcount(np.uint64((mask & -mask) - 1))
-    return SIDE * integer(blocks[block, DOWN]) + cell // SIDE, SIDE * integer(blocks[block, ACROSS]) + cell % SIDE
+    return SIDE * integer(blocks[block, DOWN]) + cell // SIDE, SIDE * integer(
+        blocks[block, ACROSS]
+    ) + cell % SIDE
 
 
 @step

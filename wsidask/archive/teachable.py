@@ -1,0 +1,63 @@
+"""The methods of an archive that deal in concepts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from wsidask.archive.options import Search
+from wsidask.archive.version import Version
+from wsidask.tables import Where
+
+from wsidask.archive.concept import Concept
+from wsidask.archive.hits import Hits
+from wsidask.archive.marks import Examples, as_list
+from wsidask.archive.measures import Measures, measure
+from wsidask.archive.teaching import apply_concept, learn_concept
+from wsidask.archive.concept_search import suggest_tiles
+
+
+class Teachable(ABC):
+    """A part of `Archive`."""
+
+    def learn(
+        self,
+        like: Examples = (),
+        unlike: Examples = (),
+        *,
+        name: str = "",
+        label: str | None = None,
+        concept: Concept | None = None,
+        mpp: float | None = None,
+        tile_mpp: float | None = None,
+    ) -> Concept:
+        """Learn a kind of tissue from examples of it, and if possible from examples of other tissue.
+
+        An example is a hit, a `Region`, a picture, an RGB array, a `CodeMatrix`, an annotation file that is
+        named like its slide, or a folder of pictures or of such files. With a `label`, the annotations of
+        that class among `like` are like, and those of other classes unlike.
+        The examples of an earlier `concept` are kept. `mpp` is the resolution of pictures that state none,
+        and `tile_mpp` the store's scale to learn at.
+        """
+        marks = as_list(like), as_list(unlike)
+        return self._read(
+            lambda source: learn_concept(
+                source, *marks, name=name, label=label, earlier=concept, mpp=mpp, tile_mpp=tile_mpp
+            )
+        )
+
+    def relearn(self, concept: Concept, *, tile_mpp: float | None = None) -> Concept:
+        """The concept as this archive uses it: itself, or learned again if the codes are not the same.
+
+        Every use of a concept does this first. Saving the result spares that work after a refit.
+        """
+        return self._read(lambda source: apply_concept(source, concept, tile_mpp).concept)
+
+    def suggest(self, concept: Concept, k: int = 20, *, where: Where | None = None) -> Hits:
+        """The `k` tiles that are most worth marking next: uncertain, varied, and from many patients."""
+        return self._read(lambda source: suggest_tiles(source, concept, Search(k=k, where=where)))
+
+    def measure(self, concept: Concept, *, where: Where | None = None, by: str = "slide") -> Measures:
+        """A concept's area, its share of the tissue and its best place, `by` "slide" or "patient"."""
+        return self._read(lambda source: measure(source, concept, where, by))
+
+    @abstractmethod
+    def _read[T](self, read: Callable[[Version], T]) -> T: ...
