@@ -111,7 +111,7 @@ def maps(sets, options):
 
 
 def ask(sets, options):
-    """From two marks of each kind, add ten a round: suggested, or at random. AUC on the other slides' tiles."""
+    """From two marks of each kind, add ten a round: suggested, or at random. AUC on other slides."""
     for title, (archive, labels, _) in list(sets.all())[:2]:
         taught, tested = sorted(labels)[::2], sorted(labels)[1::2]
         shape, side = archive.codes(taught[0]).shape, archive.recipe.tile_px
@@ -137,10 +137,14 @@ def teach(archive, tiles, sought, suggest_among):
     marks = [t for t in tiles if t.slide in sought][:2] + [t for t in tiles if t.slide not in sought][:2]
     others = [tile for tile in tiles if tile not in marks]
     for done in range(ROUNDS + 1):
-        concept = archive.learn(*([m for m in marks if (m.slide in sought) == like] for like in (True, False)))
+        concept = archive.learn(
+            *([m for m in marks if (m.slide in sought) == like] for like in (True, False))
+        )
         yield concept
         if suggest_among:
-            marks += [t.to_region() for t in archive.suggest(concept, ROUND, where={"slide_id": suggest_among})]
+            marks += [
+                t.to_region() for t in archive.suggest(concept, ROUND, where={"slide_id": suggest_among})
+            ]
         else:
             marks += others[ROUND * done : ROUND * (done + 1)]
 

@@ -14,7 +14,7 @@ seeds = st.integers(0, 2**32)
 
 
 def plain_distances(classifier, codes):
-    """The sum of |weight| over the bits that are set where the weight is negative, or clear where positive."""
+    """The sum of |weight| over the bits that are set where it is negative, or clear where it is positive."""
     return sum(
         abs(weight) * ((codes >> np.uint64(bit) & np.uint64(1)) != (weight > 0))
         for bit, weight in enumerate(classifier.weights)

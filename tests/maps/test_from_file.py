@@ -108,7 +108,7 @@ def test_memory_does_not_hold_the_slide(tmp_path, rgb, monkeypatch):
         ({"box": (0, 0, 9, 9), "tile_px": 512}, InputError, "smaller than one tile"),
         ({"query": np.zeros((9, 9, 3), np.uint8)}, InputError, "the query states no resolution"),
         ({"query": np.zeros((9, 9, 3), np.uint8), "mpp": 900}, InputError, "4096 x 4096"),
-        ({"query": __file__}, InputError, "test_pixels.py: not a slide"),
+        ({"query": __file__}, InputError, "test_from_file.py: not a slide"),
         ({"query": 7}, InputError, "not int"),
     ],
 )

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from msgspec.structs import asdict
 
 from wsidask.archive import upkeep
+from wsidask.archive.concept import Concept
 from wsidask.archive.current import Current
 from wsidask.archive.hits import Batch, Hits
+from wsidask.archive.marks import Examples, as_list
 from wsidask.archive.options import Search, SearchOptions
 from wsidask.archive.queries import Image, QueryLike, resolve
+from wsidask.archive.refining import answer
 from wsidask.archive.rows import SLIDE_COLUMNS, Row, Rows, beside, renamed
 from wsidask.archive.teachable import Teachable
-from wsidask.archive.concept import Concept
-from wsidask.archive.marks import Examples, as_list
-from wsidask.archive.refining import answer
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NoTissueError, StorageError

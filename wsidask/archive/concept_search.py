@@ -38,11 +38,20 @@ def search_concept(source: Version, concept: Concept, options: Search) -> Hits:
     for name in _FOR_QUERIES:
         if getattr(options, name, None) not in (None, (), [], getattr(Search, name, None)):
             raise InputError(f"--{name.replace('_', '-')} needs a query, and does not apply to a concept")
-    if not isinstance(options.size or 1, int | np.integer) or not 0 < (options.size or 1) <= MAX_WINDOW_SIDE:
-        raise InputError(f"size must be a whole number from 1 to {MAX_WINDOW_SIDE}, not {options.size!r}")
+    if (
+        not isinstance(getattr(options, "size", None) or 1, int | np.integer)
+        or not 0 < (getattr(options, "size", None) or 1) <= MAX_WINDOW_SIDE
+    ):
+        raise InputError(
+            f"size must be a whole number from 1 to {MAX_WINDOW_SIDE}, not {getattr(options, 'size', None)!r}"
+        )
     applied = apply_concept(source, concept, options.tile_mpp)
     source, concept = applied.source, applied.concept
-    shape = (options.size, options.size) if options.size else concept.window
+    shape = (
+        (getattr(options, "size", None), getattr(options, "size", None))
+        if getattr(options, "size", None)
+        else concept.window
+    )
     query = concept_query(applied, shape)
     scope = scope_of(source, options, query)
     marked = marked_cells(source, () if options.include_own else concept.examples)

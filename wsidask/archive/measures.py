@@ -49,9 +49,7 @@ class Measures(Rows[Row]):
         )
 
 
-def measure(
-    source: Version, concept: Concept, where: Where | None, by: str
-) -> Measures:
+def measure(source: Version, concept: Concept, where: Where | None, by: str) -> Measures:
     """Score every tile of the slides that pass the filter."""
     if by not in ("slide", "patient"):
         raise InputError(f"measures are by slide or by patient, not by {by!r}")

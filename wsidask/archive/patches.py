@@ -11,10 +11,10 @@ from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError, SlideError, StorageError
+from wsidask.plain_text import write_csv
 from wsidask.progress import log, some
 from wsidask.recipe import check_mpp
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
-from wsidask.plain_text import write_csv
 
 if TYPE_CHECKING:
     from wsidask.archive.hits import Hit

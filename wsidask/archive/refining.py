@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from wsidask.archive.concept import Concept
 from wsidask.archive.concept_search import find_windows, search_concept, seeking, window_codes
 from wsidask.archive.eligibility import scope_of
 from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
 from wsidask.archive.options import Search
-from wsidask.archive.concept import Concept
 from wsidask.archive.queries import QueryLike, resolve
 from wsidask.archive.searching import run_search
-from wsidask.errors import InputError
 from wsidask.archive.teaching import background_of
 from wsidask.archive.version import Version
 from wsidask.concepts.learning import Mark, learn_ranking
 from wsidask.concepts.neighbours import spread_marks
+from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query
 from wsidask.search import Found, Part, Request, Shard, pack, search
@@ -43,7 +43,7 @@ def answer(
         if like or unlike:
             raise InputError("marks refine a query; to add them to a concept, learn it with --concept")
         return search_concept(source, given, options)
-    if options.size is not None:
+    if getattr(options, "size", None) is not None:
         raise InputError("--size is for a concept; the hits of a query have its size")
     query = resolve(source, given, mpp, options.tile_mpp)
     if like or unlike:

@@ -3,16 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from wsidask.archive.options import Search
-from wsidask.archive.version import Version
-from wsidask.tables import Where
-
 from wsidask.archive.concept import Concept
+from wsidask.archive.concept_search import suggest_tiles
 from wsidask.archive.hits import Hits
 from wsidask.archive.marks import Examples, as_list
 from wsidask.archive.measures import Measures, measure
+from wsidask.archive.options import Search
 from wsidask.archive.teaching import apply_concept, learn_concept
-from wsidask.archive.concept_search import suggest_tiles
+from wsidask.archive.version import Version
+from wsidask.tables import Where
 
 
 class Teachable(ABC):

@@ -9,8 +9,8 @@ from typing import Annotated, cast
 import typer
 
 from wsidask.cli import concepts, demo, doctor, evaluate, index, map, search, serve, upkeep
-from wsidask.plain_text import printable
 from wsidask.errors import WsidaskError
+from wsidask.plain_text import printable
 from wsidask.progress import log
 from wsidask.version import __version__
 

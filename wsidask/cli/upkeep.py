@@ -7,7 +7,8 @@ from typer import Argument, BadParameter, Option
 
 import wsidask
 from wsidask.cli import options
-from wsidask.cli.output import print_rows, print_text, printable
+from wsidask.cli.output import print_rows, print_text
+from wsidask.plain_text import printable
 from wsidask.progress import counted, log, some
 
 app = typer.Typer()

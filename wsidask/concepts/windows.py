@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from wsidask.concepts.classifier import Floats
 from wsidask.concepts.kernel import Distances, Tables, weigh

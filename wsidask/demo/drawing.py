@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from wsidask.demo.section import Array, Section
 from wsidask.demo.tissues import PAINTERS, TISSUES
 from wsidask.errors import InputError
+from wsidask.region import Region
 from wsidask.storage import Location
 
 _TILE_PX = 256
 _WIDTH_PX, _HEIGHT_PX = 11 * _TILE_PX, 9 * _TILE_PX
 _BORDER_PX = 3 * _TILE_PX
+_MARKED_SLIDES = 9
 _DIAGNOSES = {
     "glands": "adenoma (synthetic)",
     "tumour": "carcinoma (synthetic)",
@@ -48,6 +50,10 @@ class DemoArchive:
     query_slide: str
     query_box: tuple[int, int, int, int]
     query_diagnosis: str
+    query_tissue: str
+    like: tuple[Region, ...]
+    """Marks of the query's tissue, simulated from what was drawn. Some slides have no mark."""
+    unlike: tuple[Region, ...]
 
 
 def draw_archive(folder: Path, seed: int = 0) -> DemoArchive:
@@ -56,12 +62,15 @@ def draw_archive(folder: Path, seed: int = 0) -> DemoArchive:
     slides.mkdir(parents=True, exist_ok=True)
     rows = ["slide,patient,diagnosis"]
     for number, (main, border) in enumerate(_SLIDES, 1):
-        name = f"synthetic-{number:02}.tiff"
+        name = _name(number)
         write_slide(slides / name, _draw_slide(main, border, np.random.default_rng([seed, number])), mpp=1.0)
         rows.append(f"{name},synthetic-patient-{number:02},{_DIAGNOSES[main]}")
     table.write_text("\n".join(rows) + "\n", encoding="utf-8")
     middle = (4 * _TILE_PX, 3 * _TILE_PX, 3 * _TILE_PX, 3 * _TILE_PX)
-    return DemoArchive(slides, table, "synthetic-01.tiff", middle, _DIAGNOSES[_SLIDES[0][0]])
+    sought = _SLIDES[0][0]
+    marks = [(Region(_name(n), *middle), main) for n, (main, _) in enumerate(_SLIDES[:_MARKED_SLIDES], 1)]
+    like, unlike = (tuple(mark for mark, main in marks if (main == sought) == kind) for kind in (True, False))
+    return DemoArchive(slides, table, _name(1), middle, _DIAGNOSES[sought], sought, like, unlike)
 
 
 def draw_tissue(kind: str, width_px: int, height_px: int, seed: int = 0) -> NDArray[np.uint8]:
@@ -91,6 +100,10 @@ def write_slide(path: Location, rgb: NDArray[np.uint8], mpp: float | None) -> No
                 metadata=None,
                 maxworkers=1,
             )
+
+
+def _name(number: int) -> str:
+    return f"synthetic-{number:02}.tiff"
 
 
 def _section(kind: str, width_px: int, height_px: int, rng: np.random.Generator) -> Section:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NoTissueError, SlideError
-from wsidask.maps.result import SimilarityMap
 from wsidask.maps.descriptors import Reference
+from wsidask.maps.result import SimilarityMap
 from wsidask.matrix import Window
 from wsidask.recipe import Recipe
 from wsidask.region import Region, bounding_window, grid_shape
