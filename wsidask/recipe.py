@@ -15,6 +15,9 @@ OVERVIEW_MPP = 4.0
 type Scales = float | Iterable[float]
 """One or more, in µm/px."""
 
+MAX_ENLARGEMENT = 2.5
+"""How many times coarser than a scale a scan or a picture may be."""
+
 
 class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     tile_px: int = 256

@@ -1,8 +1,9 @@
 """A marked part of a slide, and the grid cells that it stands for."""
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,17 @@ from numpy.typing import NDArray
 from wsidask.errors import InputError, NoTissueError
 from wsidask.matrix import bounding_window as bounding_window
 from wsidask.matrix import grid_shape as grid_shape
-from wsidask.storage import Location, redact
+from wsidask.storage import Location, StorageOptions, redact
 
 if TYPE_CHECKING:
     from shapely.geometry.base import BaseGeometry
 
     from wsidask.annotations import Annotation
+    from wsidask.slides import Slide
+
+
+class SlideOpener(Protocol):
+    def open_slide(self, slide: Location) -> Slide: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +37,8 @@ class Region:
     polygon: BaseGeometry | None = None
     name: str = ""
     annotation: Annotation | None = None
+    opener: Callable[[], Slide] | None = field(default=None, compare=False, kw_only=True)
+    """Opens its slide. An archive gives one to each region that it hands out."""
 
     def __post_init__(self) -> None:
         given = [side for side in (self.x, self.y, self.width, self.height) if side is not None]
@@ -47,12 +55,43 @@ class Region:
     def __repr__(self) -> str:
         return f"Region({redact(str(self.slide))!r}, bounds={self.bounds})"
 
+    def __getstate__(self) -> dict[str, object]:
+        """No archive, and so no credential, travels with it to another process."""
+        return vars(self) | {"opener": None}
+
+    def pixels(
+        self,
+        max_px: int = 1024,
+        *,
+        archive: SlideOpener | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> NDArray[np.uint8]:
+        """Its bounding box as RGB, scaled down to at most `max_px` a side.
+
+        A region that you made with a slide's id, and not with a file, needs the `archive` that has the slide.
+        """
+        from wsidask.slides import open_slide
+
+        if archive is not None:
+            slide = archive.open_slide(self.slide)
+        else:
+            slide = self.opener() if self.opener else open_slide(self.slide, storage_options)
+        with slide:
+            x, y, width, height = self.on(slide.origin_px).box(slide.width_px, slide.height_px)
+            scale = min(1, max_px / max(width, height))
+            return slide.read_region(
+                x, y, width, height, *(max(round(side * scale), 1) for side in (width, height))
+            )
+
     def on(self, origin_px: tuple[int, int]) -> Region:
         """With its annotation as a polygon, now that it is known where the slide's scanned area begins."""
         if self.annotation is None:
             return self
         return Region(
-            self.slide, polygon=self.annotation.on(origin_px), name=self.name or self.annotation.name
+            self.slide,
+            polygon=self.annotation.on(origin_px),
+            name=self.name or self.annotation.name,
+            opener=self.opener,
         )
 
     @property
@@ -64,17 +103,24 @@ class Region:
             return None
         return self.x, self.y, self.x + self.width, self.y + self.height
 
-    def cells(
-        self, width_px: int, height_px: int, shape: tuple[int, int], cell_px: float
-    ) -> NDArray[np.bool_]:
-        """Which cells of the slide's grid have their centre inside. At least the nearest one does."""
-        inside = np.zeros(shape, bool)
+    def box(self, width_px: int, height_px: int) -> tuple[float, float, float, float]:
+        """Left, top, width and height of the part of its bounds that lies on a slide of this size."""
         left, top, right, bottom = self.bounds or (0, 0, width_px, height_px)
         if left >= width_px or top >= height_px or right <= 0 or bottom <= 0:
             raise NoTissueError(
                 f"the region {left:g},{top:g},{right - left:g},{bottom - top:g} lies outside "
                 f"{redact(str(self.slide))}, which is {width_px} x {height_px} px"
             )
+        left, top = max(left, 0), max(top, 0)
+        return left, top, min(right, width_px) - left, min(bottom, height_px) - top
+
+    def cells(
+        self, width_px: int, height_px: int, shape: tuple[int, int], cell_px: float
+    ) -> NDArray[np.bool_]:
+        """Which cells of the slide's grid have their centre inside. At least the nearest one does."""
+        inside = np.zeros(shape, bool)
+        left, top, width, height = self.box(width_px, height_px)
+        right, bottom = left + width, top + height
         if not inside.size:
             raise InputError(f"{redact(str(self.slide))} is smaller than one tile of {cell_px:.0f} px")
         rows = _centred(top, bottom, cell_px, inside.shape[0])

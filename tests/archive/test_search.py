@@ -100,6 +100,7 @@ def test_a_hit_has_its_columns_then_the_metadata(coded):
     }
     expected |= {
         "distance": 0,
+        "strength": 1,
         "patient": "p1",
         "diagnosis": "benign",
         "age": 44,
@@ -196,7 +197,7 @@ def test_an_image_under_a_tile_is_mirrored(drawn):
 @pytest.mark.parametrize(
     ("query", "mpp", "error", "message"),
     [
-        (np.zeros((512, 512, 3), np.uint8), None, InputError, "--mpp"),
+        (np.zeros((40, 40, 3), np.uint8), None, InputError, "--mpp"),
         (np.zeros((60, 512, 3), np.uint8), 1.0, InputError, "at least 128 px"),
         (np.full((512, 512, 3), 243, np.uint8), 1.0, InputError, "no tissue"),
         (Region("fine.tiff", 1536, 0, 500, 500), None, InputError, "no tissue"),
@@ -223,7 +224,9 @@ def test_geojson_counts_from_the_scanned_area_as_qupath_does(tmp_path):
 
 
 def test_a_vote_ignores_letter_case_and_a_column_cannot_hide_the_id(tmp_path):
-    table = CASES[:3].assign(diagnosis=["Tumour", "tumour ", "Tumour"], slide_id=["x", "y", "z"])
+    table = CASES[:3].assign(
+        patient=["a", "b", "c"], diagnosis=["Tumour", "tumour ", "Tumour"], slide_id=["x", "y", "z"]
+    )
     archive = wsidask.index_codes(SLIDES[:3], tmp_path, metadata=table, key_column="slide")
     hits = archive.search(random_matrix(77)[:1, :1], per_slide=1)
     assert hits.vote() == {"Tumour": 3}
@@ -262,12 +265,14 @@ def test_a_mark_for_a_missing_cell_is_no_patient_and_no_diagnosis(tmp_path, mark
 
 
 def test_a_minus_is_a_diagnosis(tmp_path):
-    archive = wsidask.index_codes(SLIDES[:3], tmp_path, metadata=CASES[:3].assign(diagnosis=["-", "+", "-"]))
+    archive = wsidask.index_codes(
+        SLIDES[:3], tmp_path, metadata=CASES[:3].assign(patient=["a", "b", "c"], diagnosis=["-", "+", "-"])
+    )
     assert archive.search(random_matrix(77)[:1, :1], per_slide=1).vote() == {"-": 2, "+": 1}
 
 
 @pytest.mark.parametrize(
-    ("side_px", "cells"), [(512, 1), (513, 1), (514, 1), (1025, 1), (1026, 2), (1539, 3)]
+    ("side_px", "cells"), [(512, 1), (513, 1), (514, 1), (600, 1), (1025, 2), (1026, 2), (1539, 3)]
 )
 def test_a_crop_of_whole_cells_keeps_them_all(drawn, side_px, cells):
     """At this resolution a cell is 513.03 px."""

@@ -32,7 +32,7 @@ def test_json_and_nothing_else_goes_to_standard_output(folder):
     )
     expected = wsidask.open(folder / "store").search(slide="slide-000", box=(0, 0, 256, 256))
     assert json.loads(done.stdout) == expected.to_dicts() != []
-    assert "6 b. This is a tally, not a diagnosis" in done.stderr
+    assert "similar cases: 2 b (weight " in done.stderr
     rows = json.loads(run_cli("slides", "store", "--format", "json", cwd=folder).stdout)
     assert list(rows[0]) == ["slide_id", "url", "state", "reason", "tiles", "mpp", "diagnosis"]
     assert [row["state"] for row in rows] == ["failed", "indexed", "indexed", "indexed"]

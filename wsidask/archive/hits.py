@@ -16,7 +16,7 @@ from wsidask.labels import label_column, label_in, spellings
 from wsidask.matrix import Window
 from wsidask.queries.query import Query
 from wsidask.region import Region
-from wsidask.search import Found
+from wsidask.search import Found, outline
 from wsidask.storage import Location
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from wsidask.slides import Slide
 
 COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance")
+WEAK = 0.05
+"""A hit of less strength is farther than the best hits of nearly all the archive's own regions."""
 
 type Outline = tuple[tuple[float, float], ...]
 
@@ -57,6 +59,7 @@ class Tally(NamedTuple):
     patients: int
     weight: float
     """The sum over those patients of the strength of each one's best hit."""
+    hits: int
 
 
 class Hit(Row):
@@ -70,10 +73,16 @@ class Hit(Row):
     width: int
     height: int
     distance: float
+    strength: float
+    """From 0 to 1: the share of the archive's own regions whose best hit in another patient is farther."""
 
-    def __init__(self, values: Mapping[str, Any], entry: Entry, source: Version, window: Window) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], found: np.void, source: Version, query: Query, further: Iterable[str]
+    ) -> None:
         super().__init__(values)
-        self._entry, self._source, self._window = entry, source, window
+        self._found, self._source, self._further = found, source, tuple(further)
+        self._entry = source.snapshot.entries[found["slide"]]
+        self._corners = outline(query.matrix, found) * source.cell_px(self._entry) if self.angle else None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Row, (self._values,)
@@ -91,7 +100,23 @@ class Hit(Row):
     @property
     def window(self) -> Window:
         """The cells of the slide's grid that the hit's box covers, at the scale that was searched."""
-        return self._window
+        return Window(*self._found[["row", "column", "rows", "columns"]].item())
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Its distance, and the search's columns that follow it, without the slide's metadata."""
+        return {name: self[name] for name in ("distance", *self._further)}
+
+    @property
+    def angle(self) -> float:
+        """By how many degrees clockwise the query was turned to match here."""
+        return float(self._found["angle"])
+
+    @property
+    def weak(self) -> bool:
+        """Whether nearly all of the archive's own regions find something closer."""
+        strength = self.figures.get("strength")
+        return strength is not None and strength < WEAK
 
     @property
     def tile_mpp(self) -> float:
@@ -100,11 +125,20 @@ class Hit(Row):
 
     @property
     def outline(self) -> Outline | None:
-        """The corners, in level-0 pixels, of a hit that lies at a slant in its box; else None."""
-        return None
+        """The corners, in level-0 pixels, of a hit for which the query was turned; else None."""
+        return None if self._corners is None else tuple(map(tuple, self._corners.round(1).tolist()))
 
     def to_region(self) -> Region:
-        return Region(self.slide_id, self.x, self.y, self.width, self.height)
+        """The hit as a region of its slide: its box, or its outline if it lies at a slant."""
+        if self._corners is None or np.isin(self._corners.round(), self._edges).all():
+            return Region(self.slide_id, self.x, self.y, self.width, self.height, opener=self.open_slide)
+        import shapely
+
+        return Region(self.slide_id, polygon=shapely.Polygon(self._corners), opener=self.open_slide)
+
+    @property
+    def _edges(self) -> tuple[int, int, int, int]:
+        return self.x, self.y, self.x + self.width, self.y + self.height
 
     def open_slide(self) -> Slide:
         """The slide's file, to read pixels from."""
@@ -112,10 +146,8 @@ class Hit(Row):
 
     def pixels(self, max_px: int = 1024) -> NDArray[np.uint8]:
         """The region as RGB, read from its slide and scaled down to at most `max_px` a side."""
-        scale = min(1, max_px / max(self.width, self.height))
-        size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
-        with self.open_slide() as slide:
-            return slide.read_region(self.x, self.y, self.width, self.height, *size)
+        box = Region(self.slide_id, self.x, self.y, self.width, self.height, opener=self.open_slide)
+        return box.pixels(max_px)
 
 
 class Hits(Rows[Hit]):
@@ -133,6 +165,10 @@ class Hits(Rows[Hit]):
         """The distance that ranked them. Whole slides are always compared by inter-near."""
         self.mpp = query.mpp
         """The query's resolution in µm/px: as its file states, as it was given, or as it was found."""
+        self.magnification_found = query.mpp_found
+        """Whether `mpp` was found by searching."""
+        self.exact = ranking.found.exact
+        """Whether the hits are provably those that ranking every window would give."""
         self.tile_mpp = source.recipe.tile_mpp
         """The store's scale that was searched, in µm/px."""
         self.foreign = query.foreign
@@ -156,18 +192,20 @@ class Hits(Rows[Hit]):
         for hit, label in zip(self, self.labels(column), strict=True):
             if label:
                 key = label, int(self.source.snapshot.patients[self.source.number(hit.entry)])
-                strength = hit.get("strength")
+                strength = hit.figures.get("strength")
                 best[key] = max(best.get(key, 0), 1.0 if strength is None else strength)
-        patients = Counter(label for label, _ in best)
+        patients, hits = Counter(label for label, _ in best), Counter(self.labels(column))
         weights = dict.fromkeys(patients, 0.0)
         for (label, _), strength in best.items():
             weights[label] += strength
-        rows = (Tally(label, count, weights[label]) for label, count in patients.items())
+        rows = (
+            Tally(label, count, round(weights[label], 3), hits[label]) for label, count in patients.items()
+        )
         return sorted(rows, key=lambda row: (-row.weight, -row.patients))
 
     def vote(self, column: str | None = None) -> dict[str, int]:
-        """How many hits have each diagnosis, commonest first: a tally of cases, not a diagnosis."""
-        return dict(Counter(filter(None, self.labels(column))).most_common())
+        """How many patients among the hits have each diagnosis, in the order of `tally`."""
+        return {row.label: row.patients for row in self.tally(column)}
 
     def labels(self, column: str | None = None) -> list[str | None]:
         """Each hit's diagnosis, in one spelling where they differ in letter case."""
@@ -204,8 +242,13 @@ class Hits(Rows[Hit]):
             own = place + 1, entry.slide_id, entry.url, left, top, right - left, bottom - top, distance
             values = dict(zip(COLUMNS, own, strict=True))
             values |= {name: further[place] for name, further in ranking.columns.items()}
-            window = Window(row, column, rows, columns)
-            yield Hit(values | renamed(entry.metadata, names), entry, self.source, window)
+            yield Hit(
+                values | renamed(entry.metadata, names),
+                ranking.found.hits[place],
+                self.source,
+                self.query,
+                ranking.columns,
+            )
 
 
 class Batch(list[Hits]):

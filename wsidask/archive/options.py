@@ -1,8 +1,11 @@
 """The options of a search."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TypedDict
 
+from wsidask.errors import InputError
 from wsidask.tables import Where
 
 
@@ -20,6 +23,11 @@ class SearchOptions(TypedDict, total=False):
     sample: float
     whole: bool
     tile_mpp: float | None
+    turn: bool
+    min_strength: float
+    patient: str | None
+    per: Mapping[str, int] | None
+    other: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -48,3 +56,17 @@ class Search:
     """Look for slides like the query, and not for regions."""
     tile_mpp: float | None = None
     """The store's scale to search. By default, the one that suits the query."""
+    turn: bool = True
+    """Let a query at least twice as long as it is wide match tissue that lies at other angles."""
+    min_strength: float = 0.0
+    """Leave out hits of less strength, from 0 to 1."""
+    patient: str | None = None
+    """The patient that a query from outside comes from, whose slides are then left out."""
+    per: Mapping[str, int] | None = None
+    """For metadata columns, the most hits from slides that share a value."""
+    other: str | Sequence[str] | None = None
+    """Metadata columns in which a hit's slide must differ from the query's."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.min_strength, Real) and 0 <= self.min_strength <= 1):
+            raise InputError(f"--min-strength must be from 0 to 1, not {self.min_strength!r}")

@@ -1,19 +1,17 @@
 """From what the user marked to a code matrix."""
 
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.hits import Hit
+from wsidask.archive.regions import MarkedSlide, of_region
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
-from wsidask.errors import NotFoundError, NoTissueError
+from wsidask.errors import InputError, NotFoundError, NoTissueError
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query
 from wsidask.recipe import check_mpp
-from wsidask.region import Region, bounding_window
+from wsidask.region import Region
 from wsidask.storage import Location, redact
 
 type Image = Location | NDArray[np.uint8]
@@ -26,23 +24,30 @@ def resolve(
     """The codes of anything that a user marks, at the scale `tile_mpp` or else at the one that suits it."""
     check_mpp(mpp)
     if isinstance(given, Hit):
-        given, tile_mpp = given.to_region(), tile_mpp or given.tile_mpp
-    source = source.at(tile_mpp)
+        given, tile_mpp = given.to_region(), tile_mpp or _scale_of(source, given)
+    elif isinstance(given, str) and given in source.snapshot.by_id and not _is_file(source, given):
+        given = Region(given)
     if isinstance(given, CodeMatrix):
-        query = Query(given, given)
+        query = Query(given, given, tile_mpp=source.at(tile_mpp).recipe.tile_mpp)
     elif isinstance(given, Region):
-        query = _of_region(source, given, mpp)
-    elif (
-        isinstance(given, str) and (entry := source.snapshot.by_id.get(given)) and not _is_file(source, given)
-    ):
-        query = _of_entry(source, entry, Region(given))
+        query = _of_region(source, given, mpp, tile_mpp)
     else:
         from wsidask.archive.outside import of_image
 
-        query = of_image(source, given, mpp)
+        query = of_image(source, given, mpp, tile_mpp)
     if not query.matrix.tiles:
         raise NoTissueError("the query holds no tissue, only glass; mark a region with tissue in it")
-    return replace(query, tile_mpp=source.recipe.tile_mpp)
+    return query
+
+
+def _scale_of(source: Version, hit: Hit) -> float | None:
+    """The scale at which a hit was found. One from another archive must be of a slide that this one has."""
+    entry = source.snapshot.by_id.get(hit.slide_id)
+    if entry is None or (entry.url, entry.size) != (hit.entry.url, hit.entry.size):
+        raise NotFoundError(
+            f"this archive does not hold the hit's slide, {hit.slide_id}; search for hit.pixels()"
+        )
+    return hit.tile_mpp if hit.tile_mpp in source.scales else None
 
 
 def _indexed(source: Version, slide: Location) -> Entry | None:
@@ -55,35 +60,15 @@ def _indexed(source: Version, slide: Location) -> Entry | None:
         raise NotFoundError(f"{redact(str(slide))} is neither in the archive nor a file") from None
 
 
-def _of_region(source: Version, region: Region, mpp: float | None) -> Query:
+def _of_region(source: Version, region: Region, mpp: float | None, tile_mpp: float | None) -> Query:
     entry = _indexed(source, region.slide)
-    if entry and (entry.state != "failed" or mpp is None):
-        return _of_entry(source, entry, region)
-    from wsidask.archive.outside import of_region
+    if entry and entry.state == "failed" and mpp is None:
+        raise InputError(f"{entry.slide_id} has no codes (failed): {entry.reason}")
+    if entry and entry.state != "failed":
+        return of_region(source, MarkedSlide.indexed(source, entry), region, tile_mpp)
+    from wsidask.archive.outside import of_file_region
 
-    return of_region(source, region, entry.url if entry else region.slide, mpp)
-
-
-def _of_entry(source: Version, entry: Entry, region: Region) -> Query:
-    """A region of an indexed slide is cut from its stored codes, with no pixel read."""
-    matrix, region = source.snapshot.matrix(entry), region.on(entry.origin_px)
-    inside = region.cells(entry.width_px, entry.height_px, matrix.shape, source.cell_px(entry))
-    window = bounding_window(inside)
-    left, top, width, height = (
-        cells * source.cell_px(entry) for cells in (window.column, window.row, window.columns, window.rows)
-    )
-    return Query(
-        CodeMatrix(matrix.codes, matrix.tissue & inside)[window.slices],
-        region,
-        entry.mpp,
-        entry,
-        entry.patient,
-        whole=region.bounds is None,
-        name=region.name,
-        box=(left, top, width, height),
-        window=window,
-        open_slide=partial(source.open_slide, entry),
-    )
+    return of_file_region(source, region, entry.url if entry else region.slide, mpp, tile_mpp)
 
 
 def _is_file(source: Version, location: Location) -> bool:

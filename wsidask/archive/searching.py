@@ -2,14 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from wsidask.archive.calibration import strengths
 from wsidask.archive.eligibility import Scope, scope_of
-from wsidask.archive.hits import Hits, Ranking
+from wsidask.archive.finding import find
+from wsidask.archive.hits import WEAK, Hits, Ranking
 from wsidask.archive.options import Search
 from wsidask.archive.options import SearchOptions as SearchOptions
+from wsidask.archive.origins import origin_first
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.query import Query
-from wsidask.search import ROUTES, Found, Request, choose_route
+from wsidask.queries.strength import Size
+from wsidask.search import ROUTES, Place
 
 
 def run_search(source: Version, query: Query, options: Search) -> Hits:
@@ -17,6 +23,8 @@ def run_search(source: Version, query: Query, options: Search) -> Hits:
     source = source.at(query.tile_mpp)
     scope = scope_of(source, options, query)
     ranking = rank_windows(source, query, options, scope)
+    ranking = origin_first(source, query, options, scope, ranking)
+    ranking = _with_strength(source, query, options, ranking)
     return Hits(source, query, options, ranking.noting(*query.notes, *scope.notes))
 
 
@@ -25,36 +33,46 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -
     asked = options.proposals or source.recipe.proposals
     if asked not in ("auto", *ROUTES):
         raise InputError(f"unknown proposals {asked!r}; choose from auto, {', '.join(ROUTES)}")
-    tiles = source.snapshot.tiles
-    request = Request(
+    found, route = find(
+        source,
+        scope.eligible,
+        route=asked,
         query=query.matrix,
         k=options.k,
         distance=options.distance,
-        route="scan" if asked == "auto" else asked,
         per_slide=options.per_slide,
         per_patient=options.per_patient,
+        caps=scope.caps,
         effort=options.effort,
         sample=options.sample,
         whole=options.whole or query.whole,
-        archive_tiles=int(tiles @ scope.eligible),
+        turn=options.turn,
+        own=Place(source.number(query.own), *query.window[:2]) if query.own and query.window else None,
     )
-    if asked == "auto":
-        counts = {"tiles": int(tiles.sum()), "eligible_tiles": request.archive_tiles, "k": options.k}
-        route = choose_route(query.matrix, options.distance, effort=options.effort, **counts)
-        request = replace(request, route=route)
-    found = source.search(request, scope.eligible)
-    if asked == "auto" and request.route == "index" and len(found.hits) < options.k:
-        request = replace(request, route="scan")
-        found = source.search(request, scope.eligible)
-    ranking = Ranking(found, "whole" if request.whole else request.route)
-    return (
-        ranking
-        if len(found.hits) or not request.archive_tiles
-        else ranking.noting(_why_empty(request, found))
-    )
+    if len(found.hits) or not scope.eligible.any():
+        return Ranking(found, route)
+    if route in ("c1", "c2") and not found.proposals:
+        why = "Exact look-up found no proposals: no tile has a code of the query's. Try --proposals auto."
+    else:
+        why = "No window has half as many tissue tiles as the query. Mark a smaller region."
+    return Ranking(found, route, (why,))
 
 
-def _why_empty(request: Request, found: Found) -> str:
-    if request.route in ("c1", "c2") and not found.proposals and not request.whole:
-        return "Exact look-up found no proposals: no tile has a code of the query's. Try --proposals auto."
-    return "No window has half as many tissue tiles as the query. Mark a smaller region."
+def _with_strength(source: Version, query: Query, options: Search, ranking: Ranking) -> Ranking:
+    """With each window's strength as its first further column, less the windows that are too weak."""
+    distances, whole = ranking.found.hits["distance"], ranking.route == "whole"
+    size = None if whole else Size.of(query.matrix, options.turn)
+    values = (
+        strengths(source, size, "near" if whole else options.distance, distances) if len(distances) else []
+    )
+    ranking = replace(ranking, columns={"strength": values, **ranking.columns})
+    kept = np.flatnonzero(np.array(values) >= options.min_strength).tolist()
+    if len(kept) < len(values):
+        return ranking.taking(kept).noting(
+            f"{len(values) - len(kept):,} of {len(values):,} hits were left out, "
+            f"being weaker than {options.min_strength:g}."
+        )
+    if values and max(values) < WEAK and not query.foreign:
+        weak = f"Nothing matches well: over {1 - WEAK:.0%} of the archive's own regions find a closer hit."
+        return replace(ranking, notes=(*ranking.notes, weak))
+    return ranking

@@ -12,7 +12,7 @@ from wsidask.progress import counted, log
 
 if TYPE_CHECKING:
     from wsidask.archive.hits import Batch, Hits
-    from wsidask.archive.searching import SearchOptions
+    from wsidask.archive.options import SearchOptions
 
 app = typer.Typer()
 
@@ -21,7 +21,9 @@ app = typer.Typer()
 def search(
     store: options.Store,
     image: Annotated[str | None, Option(metavar="FILE", help="A picture to search for.")] = None,
-    mpp: options.Mpp = None,
+    mpp: Annotated[
+        float | None, Option(help="The µm/px of a query that states none. [default: found, for a picture]")
+    ] = None,
     slide: Annotated[str | None, Option(help="A slide's id or URL. Alone, it finds similar slides.")] = None,
     box: Annotated[
         str | None, Option(metavar="X,Y,W,H", help="A box on the slide, in level-0 pixels.")
@@ -45,6 +47,22 @@ def search(
     ] = False,
     per_slide: Annotated[int, Option(min=1, help="The most hits from one slide.")] = 3,
     per_patient: Annotated[int | None, Option(min=1, help="The most hits from one patient.")] = None,
+    per: Annotated[
+        list[str] | None, Option(metavar="COLUMN=N", help="The most hits from slides that share a value.")
+    ] = None,
+    other: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Only slides that differ from the query's in this.")
+    ] = None,
+    patient: Annotated[
+        str | None, Option(metavar="ID", help="The query's patient, whose slides are then left out.")
+    ] = None,
+    min_strength: Annotated[float, Option(min=0, max=1, help="Leave out hits of less strength.")] = 0.0,
+    tile_mpp: Annotated[
+        float | None, Option(help="The store's scale to search. [default: the one that suits the query]")
+    ] = None,
+    no_turn: Annotated[
+        bool, Option("--no-turn", help="Match a long query only with tissue that lies as it does.")
+    ] = False,
     label_column: options.LabelColumn = None,
     form: Annotated[
         Literal["table", "json", "csv", "geojson"], Option("--format", help="What to print.")
@@ -86,6 +104,12 @@ def search(
         "include_own": include_own,
         "per_slide": per_slide,
         "per_patient": per_patient,
+        "per": parse_caps(per or []),
+        "other": other,
+        "patient": patient,
+        "min_strength": min_strength,
+        "tile_mpp": tile_mpp,
+        "turn": not no_turn,
     }
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         options.refuse_namesakes(archive, slide)
@@ -111,15 +135,27 @@ def search(
         log.info("wrote %s", redact(report))
 
 
+def parse_caps(terms: list[str]) -> dict[str, int]:
+    """The caps that terms such as site=2 spell."""
+    caps = {}
+    for term in terms:
+        column, _, most = (part.strip() for part in term.rpartition("="))
+        if not (column and most.isdecimal() and int(most)):
+            raise BadParameter(f"--per takes a column and a number from 1 up, like site=2, not {term!r}")
+        caps[column] = min(int(most), caps.get(column, int(most)))
+    return caps
+
+
 def tell(hits: Hits, label_column: str | None = None) -> None:
     """Say how the hits were found, and tally their diagnoses."""
     name, (rows, columns) = hits.query.name and f"{hits.query.name}: ", hits.query.matrix.shape
     log.info(
-        "%s%s for a query of %d x %d tiles (route: %s, proposals: %s)",
-        *(name, counted(len(hits), "hit"), columns, rows, hits.route, f"{hits.proposals:,}"),
+        "%s%s for a query of %d x %d tiles at %g µm/px (route: %s, %s, proposals: %s)",
+        *(name, counted(len(hits), "hit"), columns, rows, hits.tile_mpp, hits.route),
+        *("exact" if hits.exact else "approximate", f"{hits.proposals:,}"),
     )
     for note in hits.notes:
         log.info("%s", note)
-    if tally := hits.vote(label_column):
-        counts = ", ".join(f"{count} {label}" for label, count in tally.items())
-        log.info("Among these similar cases: %s. This is a tally, not a diagnosis.", counts)
+    if tally := hits.tally(label_column):
+        counts = ", ".join(f"{row.patients} {row.label} (weight {row.weight:.2f})" for row in tally)
+        log.info("Patients among these similar cases: %s. This is a tally, not a diagnosis.", counts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,3 +45,12 @@ class Query:
     """If it was encoded for this search: a row for each tissue cell, in row-major order."""
     foreign: bool = False
     """Whether it is unlike all tissue that the model was fitted on."""
+    mpp_found: bool = False
+    """Whether `mpp` was found by searching, because nothing stated it."""
+    origin: tuple[Entry, Window] | None = None
+    """The window that a picture was taken from, if the slide's pixels have confirmed it."""
+
+    @classmethod
+    def blank(cls, given: Any, **known: Any) -> Self:
+        """A query that has no codes yet, as if it were all glass."""
+        return cls(CodeMatrix([[0]], [[False]]), given, **known)
