@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError
 from wsidask.progress import log, some
-from wsidask.storage import Location, StorageOptions, locate, public_url, retrying
+from wsidask.storage import Location, StorageOptions, absolute, public_url
 from wsidask.tables.values import MISSING, Value, fold
 
 if TYPE_CHECKING:
@@ -138,16 +138,18 @@ def annotations_by_slide(
 ) -> dict[str, Sequence[Annotation]]:
     """The regions in a folder of files that are named like their slides, or in one such file."""
     from wsidask.annotations import annotated_name, read_annotations
+    from wsidask.slides.files import list_files
 
     named = defaultdict(set)
     for slide_id in slide_ids:
         path = PurePosixPath(slide_id.casefold())
         for spelling in (path, path.with_suffix(""), path.name, path.stem, path.stem.removesuffix(".ome")):
             named[str(spelling)].add(slide_id)
-    fs, root = locate(folder, options)
+    root = absolute(folder).rstrip("/")
+    files = [file.address for file in list_files(root, options)] or [root] * bool(annotated_name(root))
     regions: dict[str, Sequence[Annotation]] = {}
     unread, ownerless = [], []
-    for found in retrying(lambda: fs.find(root), folder):
+    for found in sorted(files):
         relative = found.removeprefix(root).lstrip("/") or PurePosixPath(found).name
         path = PurePosixPath((name := annotated_name(relative) or relative).casefold())
         owners = named.get(str(path)) or named.get(path.name, set())
@@ -156,7 +158,7 @@ def annotations_by_slide(
         elif len(owners) > 1:
             raise InputError(f"the annotations {relative} could belong to any of {', '.join(sorted(owners))}")
         elif owners:
-            (owner,), drawn = owners, read_annotations(fs.unstrip_protocol(found), options)
+            (owner,), drawn = owners, read_annotations(found, options)
             regions[owner] = [*regions.get(owner, ()), *drawn]
         elif not path.name.startswith("."):
             ownerless.append(relative)
