@@ -228,6 +228,8 @@ def test_workers_follow_a_store_that_was_moved(tmp_path, client):
     hits = archive.search(Region("slide-000", 0, 0, 512, 512))
     moved = wsidask.open((tmp_path / "store").rename(tmp_path / "moved"), client=client)
     assert moved.search(Region("slide-000", 0, 0, 512, 512)) == hits
+    held = client.run(lambda dask_worker: [url for url, _ in dask_worker.plugins["wsidask-shards"].held])
+    assert all(urls[-1] == moved.url for urls in held.values())
 
 
 def test_a_stale_row_removes_no_other_patients_slide(scan, index, caplog):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from wsidask.catalogue.content import Listed
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.moves import holds
 from wsidask.catalogue.removals import Removals
 from wsidask.errors import SlideError
-from wsidask.ingest.recognition import Examiner
+from wsidask.ingest.fingerprints import inode_of
+from wsidask.ingest.recognition import Examiner, unread
 from wsidask.slides import Slide, SlideFile, open_slide, stat
 from wsidask.storage import StorageOptions
 
@@ -15,7 +15,7 @@ from wsidask.storage import StorageOptions
 def held_by(file: SlideFile, entries: Sequence[Entry], options: StorageOptions | None) -> list[Entry]:
     """Those of these slides whose tissue the file holds, as far as can be told without decoding it."""
     alike = [entry for entry in entries if entry.size == file.size]
-    if unchanged := [entry for entry in alike if (entry.url, entry.stamp) == (file.url, file.stamp)]:
+    if unchanged := [entry for entry in alike if _unchanged(entry, file)]:
         return unchanged
     if not alike:
         return []
@@ -23,9 +23,13 @@ def held_by(file: SlideFile, entries: Sequence[Entry], options: StorageOptions |
     return [entry for entry in alike if entry.digest == found.digest and holds(found, [entry]) is not False]
 
 
+def _unchanged(entry: Entry, file: SlideFile) -> bool:
+    return (entry.url, entry.stamp) == (file.url, file.stamp) and entry.inode in (0, inode_of(file))
+
+
 def was_removed(file: SlideFile, removals: Removals, options: StorageOptions | None) -> bool:
     """Whether a run would keep the file, or any scene of it, out."""
-    found, examiner = Listed(file.url, file.size, file.stamp), Examiner(removals, options)
+    found, examiner = unread(file), Examiner(removals, options)
     return bool(removals.matching(examiner.identified(file, []) if removals.may_hold(found) else found))
 
 

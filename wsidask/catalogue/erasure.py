@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from itertools import chain
+
 from msgspec.structs import replace
 
 from wsidask.catalogue.cases import is_copy
@@ -20,11 +22,12 @@ def remove(draft: Draft, slides: Sequence[Location], patients: Collection[str]) 
     entries, folded = draft.entries(), {patient.casefold() for patient in patients}
     names = Names(entries)
     named = [entry for name in slides for entry in names.surely(name)]
-    known = {entry.patient_key for entry in (*entries.values(), *draft.removals.displaced) if entry.patient}
+    everyone = chain(entries.values(), draft.removals.displaced) if folded else ()
+    known = {entry.patient_key for entry in everyone if entry.patient}
     for patient in patients:
         if patient.casefold() not in known:
             raise NotFoundError(f"the archive has no patient {patient!r}" + ": it knows none" * (not known))
-    theirs = [e for e in (*entries.values(), *draft.removals.displaced) if e.patient_key in folded]
+    theirs = [entry for entry in entries.values() if entry.patient_key in folded] if folded else []
     draft.removals = draft.removals.adding((), folded)
     return _take_out(draft, [*named, *theirs])
 
@@ -71,26 +74,26 @@ def remaining_copies(draft: Draft, removed: Iterable[Entry]) -> list[str]:
 
 def _take_out(draft: Draft, doomed: list[Entry], unread: Sequence[Entry] = ()) -> list[Entry]:
     """A patient's slide takes along its copies that have no patient: they are that patient's tissue too."""
-    by_digest = defaultdict(list)
-    for entry in (*doomed, *unread):
+    removals, by_digest = draft.removals, defaultdict(list)
+    for entry in (*doomed, *unread, *(e for e in removals.displaced if removals.bars(e.patient))):
         if entry.digest:
             by_digest[entry.digest].append(entry)
 
     def twins(entry: Entry) -> list[Entry]:
         return [twin for twin in by_digest.get(entry.digest, ()) if is_copy(twin, entry)]
 
-    entries = draft.entries()
-    copies = [e for e in entries.values() if e.coded and not e.patient and any(t.patient for t in twins(e))]
-    taken = {id(entry): entry for entry in (*doomed, *copies)}
-    urls = {entry.url: entry for entry in taken.values()}
-    displaced = []
-    for entry in draft.removals.displaced:
-        successor = urls.get(entry.url)
-        if id(entry) in taken or twins(entry) or (successor and successor.patient_key == entry.patient_key):
-            taken[id(entry)] = entry
-        else:  # It must not keep the name of a removed slide in the store.
-            displaced.append(replace(entry, slide_id="", url="", former_urls=()) if successor else entry)
-    indexed = [entry for entry in taken.values() if entries.get(entry.slide_id) is entry]
-    draft.erase(indexed)
-    draft.removals = replace(draft.removals.adding(taken.values()), displaced=tuple(displaced))
-    return indexed
+    nameless = (e for e in draft.entries().values() if e.coded and not e.patient) if by_digest else ()
+    copies = [entry for entry in nameless if any(twin.patient for twin in twins(entry))]
+    taken = list({entry.slide_id: entry for entry in (*doomed, *copies)}.values())
+    urls = {entry.url for entry in taken}
+    gone, displaced = [], []
+    for entry in removals.displaced:
+        if twins(entry) or removals.bars(entry.patient):
+            gone.append(entry)
+        elif entry.url in urls:  # It must not keep a removed slide's name in the store.
+            displaced.append(replace(entry, slide_id="", url="", former_urls=()))
+        else:
+            displaced.append(entry)
+    draft.erase(taken)
+    draft.removals = replace(removals.adding([*taken, *gone]), displaced=tuple(displaced))
+    return taken

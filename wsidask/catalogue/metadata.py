@@ -63,7 +63,9 @@ def describe(
             left.stale.append(entry.slide_id)
         else:
             rows[entry.slide_id] = name
-    check_rows(slides, draft.removals.displaced, found.relinked, matches, rows, by_id)
+    # A restoration is the way to say that a row is right, whatever the file's history.
+    checked = [entry for entry in slides if entry.url not in draft.coming] if restore else slides
+    check_rows(checked, draft.removals.displaced, found.relinked, matches, rows, by_id)
     for entry in slides:
         if entry.slide_id in rows:
             amended = _apply(entry, rows[entry.slide_id], matches, table)

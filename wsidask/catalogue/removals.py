@@ -33,7 +33,7 @@ class Removal(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """None if the whole file was removed."""
     scenes: int = 0
     sightings: tuple[str, ...] = ()
-    """Of each URL and stamp under which its file was met, so that a rerun need not read it."""
+    """Of each URL, stamp and inode with which its file was met, so that a rerun need not read it."""
     by_row: bool = False
     """Whether it was never indexed, and is out only because a table gave it to a removed patient."""
 
@@ -167,7 +167,7 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
         return set(self.patients)
 
     def _sighting(self, file: Listed) -> str:
-        return self._mark(f"{file.url}\0{file.stamp}")
+        return self._mark(f"{file.url}\0{file.stamp}\0{file.inode}")
 
     def _mark(self, text: str) -> str:
         return text and hmac.digest(self.salt.encode(), text.encode(), "sha256").hex()[:32]

@@ -50,7 +50,7 @@ class Examiner:
 
     def sampled(self, file: SlideFile) -> Listed:
         digest, head = sample(file, self.options)
-        return Listed(file.url, file.size, file.stamp, digest, head=head, inode=inode_of(file))
+        return replace(unread(file), digest=digest, head=head)
 
     def confirmed(self, file: SlideFile, found: Listed, entries: Sequence[Entry]) -> Listed:
         """With what settles whether it holds these slides, or removed ones: the cheapest proof first."""
@@ -86,6 +86,10 @@ class Examiner:
         return _each(lambda f: Listed(f.url, f.size, f.stamp, **file_facts(f, self.options)), files)
 
 
+def unread(file: SlideFile) -> Listed:
+    return Listed(file.url, file.size, file.stamp, inode=inode_of(file))
+
+
 class Examined(NamedTuple):
     files: dict[str, Listed]
     """By URL: the run's files, and any others that slides may have left."""
@@ -106,6 +110,8 @@ def examine(
     listed = {file.url: Listed(file.url, file.size, file.stamp) for file in files}
     settled = _settled(catalogue, files)
     open_files = [file for file in files if file.stamp and file.url not in settled]
+    if removals.slides:
+        listed |= {file.url: unread(file) for file in open_files}
     loose = [entry for entry in entries if entry.url and entry.url not in settled]
     loose_urls, sizes = {e.url for e in loose}, {entry.size for entry in (*loose, *removals.displaced)}
     namesakes = _namesakes([f for f in open_files if f.url not in loose_urls], entries) if table else set()
@@ -135,10 +141,9 @@ def examine(
             by_digest[entry.digest].append(entry)
 
     def confirmed(file: SlideFile) -> Listed:
-        found = listed[file.url]
-        return examiner.confirmed(
-            file, found, [*{id(e): e for e in (*catalogue.at(file.url), *by_digest[found.digest])}.values()]
-        )
+        found, tenants = listed[file.url], catalogue.at(file.url)
+        others = (entry for entry in by_digest.get(found.digest, ()) if entry not in tenants)
+        return examiner.confirmed(file, found, [*tenants, *others])
 
     sampled = [file for file in (*suspects, *changed) if listed[file.url].digest]
     listed |= _each(confirmed, sampled)
