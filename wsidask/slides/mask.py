@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from wsidask.matrix import Window
 from wsidask.slides.slide import MAX_PATCH_PIXELS, Slide, View
-from wsidask.slides.spots import MARGIN_SPOTS, SPOT_PX, Flags, judge_spots
+from wsidask.slides.spots import MARGIN_SPOTS, SPOT_PX, Flags, Spots, judge_spots
 
 SPOT_UM = 32
 MIN_TISSUE_SHARE = 0.25
-MIN_UNEVEN_SHARE = 0.12
+MIN_UNEVEN_SHARE = 0.1
 
 _BLOCK_PIXELS = 1 << 20
 _SECOND_LOOK_PIXELS = 1 << 14
@@ -35,37 +35,40 @@ def tissue_cells(slide: Slide, window: Window, stored: Flags, cell_px: float, ce
     views = slide.views(step * 1.3)
     for view in views:
         blocks = _blocks(window, unknown, spots, min(_BLOCK_PIXELS, MAX_PATCH_PIXELS // view.shrink**2))
-        for cells, is_tissue, is_uneven, is_intact in _judged(view, window, blocks, spots, step):
+        for block, judged, is_intact in _judged(view, blocks, spots, step):
+            cells = _within(block, window)
             settled = unknown[cells] & is_intact
-            np.copyto(tissue[cells], is_tissue, where=settled)
-            np.copyto(uneven[cells], is_uneven & ~is_tissue, where=settled)
+            np.copyto(tissue[cells], _cell_means(judged.tissue, block) >= MIN_TISSUE_SHARE, where=settled)
+            if view is views[0] and view.shrink == 1 and len(views) > 1:
+                uneven[cells] = settled & (_cell_means(judged.uneven(), block) >= MIN_UNEVEN_SHARE)
             unknown[cells] ^= settled
         if not unknown.any():
             break
-    if views[0].shrink == 1 and len(views) > 1 and uneven.any():
+    if (uneven := uneven & ~tissue).any():
         blocks = _blocks(window, uneven, spots, _SECOND_LOOK_PIXELS)
-        for cells, is_tissue, _, is_intact in _judged(views[1], window, blocks, spots, step):
-            tissue[cells] |= uneven[cells] & is_tissue & is_intact
+        for block, judged, is_intact in _judged(views[1], blocks, spots, step):
+            cells = _within(block, window)
+            tissue[cells] |= (
+                uneven[cells] & is_intact & (_cell_means(judged.tissue, block) >= MIN_TISSUE_SHARE)
+            )
     return tissue
 
 
 def _judged(
-    view: View, window: Window, blocks: Sequence[Window], spots: int, step: float
-) -> Iterator[tuple[tuple[slice, slice], Flags, Flags, Flags]]:
-    """For each block: its place in the window, and which of its cells are tissue, uneven and undamaged."""
+    view: View, blocks: Sequence[Window], spots: int, step: float
+) -> Iterator[tuple[Window, Spots, Any]]:
+    """Each block with its spots, margin included, and which of its cells are undamaged."""
     samples = [_sample_points(block, spots, step, view) for block in blocks]
     boxes = [(int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1) for xs, ys in samples]
     for block, (xs, ys), patch in zip(blocks, samples, view.read(boxes), strict=True):
         xs, ys = xs - xs.min(), ys - ys.min()
-        judged = judge_spots(patch.pixels.take(ys, 0).take(xs, 1))
-        tissue, uneven = (_cell_means(flags, block, MARGIN_SPOTS) for flags in judged)
-        intact = np.ones(tissue.shape, bool)
+        is_intact: Any = True
         if patch.damaged is not None:
-            intact = _cell_means(patch.damaged[ys[:, None], xs], block, MARGIN_SPOTS * SPOT_PX) == 0
-        yield _within(block, window), tissue >= MIN_TISSUE_SHARE, uneven >= MIN_UNEVEN_SHARE, intact
+            is_intact = _cell_means(patch.damaged[ys[:, None], xs], block, MARGIN_SPOTS * SPOT_PX) == 0
+        yield block, judge_spots(patch.pixels.take(ys, 0).take(xs, 1)), is_intact
 
 
-def _cell_means(flags: Flags, block: Window, margin: int) -> Any:
+def _cell_means(flags: Flags, block: Window, margin: int = MARGIN_SPOTS) -> Any:
     inner = flags[margin:-margin, margin:-margin]
     side = len(inner) // block.rows
     return inner.reshape(block.rows, side, block.columns, side).sum(axis=(1, 3)) / side**2

@@ -1,5 +1,7 @@
 """Which spots of an overview are tissue. An overview has about 8 microns a pixel, and a spot 4 x 4 pixels."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -13,6 +15,7 @@ type Flags = NDArray[np.bool_]
 SPOT_PX = 4
 MARGIN_SPOTS = 8
 """As far as the filters of `judge_spots` reach together."""
+SMUDGE_CONTRAST = 1.3
 WALL_CONTRAST = 2
 FAINT_CONTRAST = 6
 CLEAR_CONTRAST = 14
@@ -20,15 +23,14 @@ DIRT_CONTRAST = 30
 WALL_SHARE = 0.07
 """The least share of pixels that the walls of fat cells take. Cells of 150 microns give about 0.1."""
 
-_TWO_PIXELS = 24  # Of a spot's 16, out of 255.
-_DIRT_WEIGHT = 42
+_MOST_WALL_IN_DIRT = 2.6
 _SQUARE_3, _SQUARE_5 = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
 
 
 class Spots(NamedTuple):
     tissue: Flags
-    uneven: Flags
-    """Not smooth, and not for nearby tissue, ink or a lone speck. Compression leaves pale fat so."""
+    uneven: Callable[[], Flags]
+    """Finds what may be pale fat whose walls compression has smeared."""
 
 
 def judge_spots(pixels: Pixels) -> Spots:
@@ -45,51 +47,60 @@ def judge_spots(pixels: Pixels) -> Spots:
     pink: Any = cv2.subtract(red, green)
     violet: Any = cv2.subtract(blue, green)
     is_black = (brightest < 70) & (brightest - darkest < 20)
-    is_green_or_blue = (pink <= violet >> 3) & (brightest - red > brightest // 3)
-    is_pink = (pink > 1 + (detail >> 3)) & (pink >= violet >> 2)
+    is_green_or_blue = (pink <= violet // 8) & (brightest - red > brightest // 3)
+    allowance = detail // 8
+    is_pink = (pink > 1 + allowance) & (pink >= violet // 4)
     tint = cv2.addWeighted(red, 1, green, -1, 128)
-    is_pinker_than_around = cv2.morphologyEx(tint, cv2.MORPH_TOPHAT, _SQUARE_5) > 4 + (detail >> 3)
+    is_pinker_than_around = cv2.morphologyEx(tint, cv2.MORPH_TOPHAT, _SQUARE_5) > 4 + allowance
 
-    ink = _spot_shares(is_black | is_green_or_blue)
-    eosin = (
-        _spot_shares((pink >= 30) & (pink >= violet >> 1) & (cv2.subtract(green, blue) < pink >> 2)) >= 128
-    )
-    faint = _spot_shares((is_pink | is_pinker_than_around) & (detail >= FAINT_CONTRAST)) > 0
-    clear = (_spot_shares(detail >= CLEAR_CONTRAST) > 32) & (ink < 216)
+    ink = _spot_counts(is_black | is_green_or_blue)
+    eosin = _spot_counts((pink >= 30) & (pink >= violet // 2) & (cv2.subtract(green, blue) < pink // 4)) >= 8
+    faint = _spot_counts((is_pink | is_pinker_than_around) & (detail >= FAINT_CONTRAST)) > 0
+    clear = (_spot_counts(detail >= CLEAR_CONTRAST) > 2) & (ink < 14)
     # The edges of strokes look like detail, so faint detail counts only away from ink.
-    clean = ~_morph(ink >= 48, cv2.MORPH_DILATE)
+    clean = ~_morph(ink >= 3, cv2.MORPH_DILATE)
     speckled = (faint & clean) | _morph(clear, cv2.MORPH_OPEN)
+    grey, dirt = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _spot_counts(detail >= DIRT_CONTRAST) > 0
     # Closing fills gaps. Opening then drops what is thin: dust, scratches and the coverslip's edge.
-    dirt = _spot_shares(detail >= DIRT_CONTRAST) > 0
-    mesh, uneven = _mesh(pixels, np.where(dirt, _DIRT_WEIGHT, 255) * clean)
-    tissue = eosin | _morph(_morph(speckled, cv2.MORPH_CLOSE) | mesh, cv2.MORPH_OPEN)
-    uneven &= ~_morph(tissue | ~clean, cv2.MORPH_DILATE, _SQUARE_5)
-    is_widespread = cv2.blur(uneven.view(np.uint8) * 255, (7, 7)) >= 128
-    return Spots(tissue, uneven & (is_widespread | ~_morph(dirt, cv2.MORPH_DILATE, _SQUARE_5)))
+    filled = _morph(speckled, cv2.MORPH_CLOSE)
+    if not filled.all():
+        filled |= _mesh(grey, clean, dirt)
+    tissue = eosin | _morph(filled, cv2.MORPH_OPEN)
+    return Spots(tissue, partial(_uneven, grey, clean & ~tissue, dirt))
 
 
-def _mesh(pixels: Pixels, most: NDArray[Any]) -> tuple[Flags, Flags]:
-    """The spots that lie in a mesh of thin dark lines, and those that are uneven at all.
+def _mesh(grey: Any, clean: Flags, dirt: Flags) -> Flags:
+    """The spots that lie in a mesh of thin dark lines.
 
     Noise makes as many pixels brighter than the median around them as darker, while walls make only darker
-    ones. So the measure is the share of darker pixels less that of brighter ones, over 7 x 7 spots.
-    `most` limits each spot's part in it, so that a scratch or the coverslip's edge is not enough.
+    ones. So the measure is the share of darker pixels less that of brighter ones, over 7 x 7 spots. A spot
+    with a dark speck counts for little, so that a scratch or the coverslip's edge is not enough.
     """
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     ground = cv2.medianBlur(grey, 5)
-    darker = _spot_shares(cv2.subtract(ground, grey) >= WALL_CONTRAST)
-    brighter = _spot_shares(cv2.subtract(grey, ground) >= WALL_CONTRAST)
-    walls = np.minimum(cv2.subtract(darker, brighter, dtype=cv2.CV_16S), most).astype(np.int16)
-    is_dense = cv2.blur(walls, (7, 7)) >= 255 * WALL_SHARE
-    is_enclosed = _morph(walls >= _TWO_PIXELS, cv2.MORPH_CLOSE, _SQUARE_5)
-    return is_dense & is_enclosed, cv2.add(darker, brighter) >= _TWO_PIXELS
+    darker = _spot_counts(cv2.subtract(ground, grey) >= WALL_CONTRAST)
+    brighter = _spot_counts(cv2.subtract(grey, ground) >= WALL_CONTRAST)
+    walls: Any = cv2.subtract(darker, brighter, dtype=cv2.CV_32F) * clean
+    walls[dirt] = np.minimum(walls[dirt], _MOST_WALL_IN_DIRT)
+    mesh: Flags = cv2.blur(walls, (7, 7)) >= WALL_SHARE * SPOT_PX**2
+    return mesh & _morph(walls >= 2, cv2.MORPH_CLOSE, _SQUARE_5)
+
+
+def _uneven(grey: Any, bare: Flags, dirt: Flags) -> Flags:
+    """The spots with a smudge, 3 pixels wide, that no nearby tissue, ink or lone speck accounts for."""
+    near, far = (cv2.boxFilter(grey, cv2.CV_16S, (side, side), normalize=False) for side in (3, 9))
+    smudged = _spot_counts(far - 9 * near >= round(81 * SMUDGE_CONTRAST)) >= 2
+    smudged &= _morph(bare, cv2.MORPH_ERODE, _SQUARE_5)
+    is_widespread = cv2.blur(smudged.view(np.uint8) * 255, (7, 7)) >= 100
+    uneven: Flags = smudged & (is_widespread | ~_morph(dirt, cv2.MORPH_DILATE, _SQUARE_5))
+    return uneven
 
 
 def _morph(spots: Flags, operation: int, square: Any = _SQUARE_3) -> Flags:
     return cv2.morphologyEx(spots.view(np.uint8), operation, square).view(np.bool_)
 
 
-def _spot_shares(flags: Flags) -> Any:
-    """The share of each spot's pixels that are set, out of 255."""
-    scale = 1 / SPOT_PX
-    return cv2.resize(flags.view(np.uint8) * 255, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+def _spot_counts(flags: Flags) -> Any:
+    """How many of each spot's 16 pixels are set. Four bytes at a time are added as one word."""
+    words = flags.view(np.uint32)
+    columns = words[0::4] + words[1::4] + words[2::4] + words[3::4]
+    return (columns * 0x01010101 >> 24).astype(np.uint8)
