@@ -4,22 +4,21 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from operator import attrgetter, call
+from operator import call
 from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.rows import HIT_COLUMNS, SLIDE_COLUMNS, beside
-from wsidask.catalogue.entry import Entry, columns_of
+from wsidask.archive.columns import SlideColumns
+from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.recipe import Recipe
 from wsidask.search import Found, Part, Request, merge, search
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.snapshot import ShardWork, Snapshot
 from wsidask.tables import Columns
-from wsidask.tables.values import fold
 
 if TYPE_CHECKING:
     from wsidask.cluster.fanout import Fanout
@@ -93,29 +92,14 @@ class Version:
         else:
             self.snapshot.load(self.snapshot.segments, THREADS)
 
-    @cached_property
+    @property
     def columns(self) -> list[str]:
-        return columns_of(self.snapshot.entries)
+        return self.snapshot.roster.columns
 
     @cached_property
     def filters(self) -> Columns:
         """The columns of `slides` under the names that it shows, and the patient, which copies share."""
-        entries, cases = self.snapshot.entries, self.snapshot.patients.tolist()
-        names = [*beside(SLIDE_COLUMNS, self.columns).items()]
-        names += [
-            pair
-            for pair in beside(HIT_COLUMNS, self.columns).items()
-            if pair[0] != pair[1] and pair not in names
-        ]
-        patient = next((column for column in self.columns if fold(column) == "patient"), "patient")
-        patients = {case: entry.patient for case, entry in zip(cases, entries, strict=True) if entry.patient}
-        rows, own = [], attrgetter(*SLIDE_COLUMNS)
-        for entry, case in zip(entries, cases, strict=True):
-            row = dict(zip(SLIDE_COLUMNS, own(entry), strict=True))
-            row.update((name, entry.metadata.get(column)) for column, name in names)
-            row[patient] = row.get(patient) or entry.patient or patients.get(case)
-            rows.append(row)
-        return Columns(rows)
+        return SlideColumns(self.snapshot.roster)
 
     def exact(self, name: Location) -> Entry | None:
         """The slide that has this id or this URL; of a file's scenes, the first. A path is never an id."""
@@ -130,7 +114,8 @@ class Version:
         from wsidask.archive.files import held_by
 
         tied = [entry for entry in self.snapshot.names.exact(file.url) if entry.slide_url == file.url]
-        return tied or held_by(file, self.snapshot.entries, self.slide_options)
+        alike = np.flatnonzero(self.snapshot.roster.sizes == file.size).tolist()
+        return tied or held_by(file, [self.snapshot.entries[number] for number in alike], self.slide_options)
 
     def require(self, entry: Entry) -> Entry:
         """A slide of this version as its archive has it now. It is an error if it has left."""
@@ -140,7 +125,7 @@ class Version:
         return now
 
     def number(self, entry: Entry) -> int:
-        return bisect_left(self.snapshot.entries, entry.slide_id, key=attrgetter("slide_id"))
+        return bisect_left(self.snapshot.roster.ids, entry.slide_id)
 
     def open_slide(self, entry: Entry) -> Slide:
         """A slide's pixels, unless it has since been removed or its file replaced."""

@@ -36,11 +36,14 @@ def _identical(entries: Collection[Entry]) -> list[list[Entry]]:
     return [group for nominated in groups.values() for group in nominated if len(group) > 1]
 
 
-def case_numbers(entries: Sequence[Entry]) -> list[int]:
-    """For each slide, the place in `entries` of one slide of its case: the same for the whole case."""
+def case_numbers(patients: Sequence[str], copies: Sequence[Sequence[int]]) -> list[int]:
+    """For each slide, the place of one slide of its case: the same for the whole case.
+
+    `patients` has each slide's `patient_key`, and `copies` the places of each set of identical slides.
+    """
     first: dict[str, int] = {}
-    cases = [first.setdefault(e.patient_key, n) if e.patient else n for n, e in enumerate(entries)]
-    if not (groups := copy_groups(entries)):
+    cases = [first.setdefault(patient, place) if patient else place for place, patient in enumerate(patients)]
+    if not copies:
         return cases
 
     def root(place: int) -> int:
@@ -49,8 +52,7 @@ def case_numbers(entries: Sequence[Entry]) -> list[int]:
             place = cases[place]
         return place
 
-    places = {entry.slide_id: place for place, entry in enumerate(entries)}
-    for original, *copies in groups:
-        for copy in copies:
-            cases[root(places[copy.slide_id])] = root(places[original.slide_id])
-    return [root(place) for place in range(len(entries))]
+    for original, *others in copies:
+        for copy in others:
+            cases[root(copy)] = root(original)
+    return [root(place) for place in range(len(cases))]

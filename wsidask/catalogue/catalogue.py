@@ -8,37 +8,33 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.packed import Entries
 from wsidask.catalogue.removals import Removals
 
 
 class Catalogue:
     """The entries by id, and what is kept of the slides that have left."""
 
-    def __init__(self, entries: dict[str, Entry] | None = None, removals: Removals | None = None) -> None:
-        self.entries, self.removals = entries or {}, removals or Removals()
+    def __init__(self, entries: Entries | None = None, removals: Removals | None = None) -> None:
+        self.entries, self.removals = entries or Entries(), removals or Removals()
 
     def at(self, url: str) -> list[Entry]:
         """The slides of the file at a URL, by scene."""
         return _scenes(url, map(self.entries.get, self.ids_by_url.get(url, ())))
 
-    def update(self, put: Iterable[Entry], erase: Iterable[str], removals: Removals | None) -> None:
+    def update(self, put: Entries, erase: Iterable[str], removals: Removals | None) -> None:
         """Follow a commit, at a cost that does not grow with the catalogue."""
         self.removals = removals or self.removals
         for slide_id in erase:
-            self.entries.pop(slide_id, None)
-        for entry in put:
-            self.entries[entry.slide_id] = entry
-            if "ids_by_url" in vars(self) and entry.url:
-                self.ids_by_url[entry.url].add(entry.slide_id)
+            self.entries.packed.pop(slide_id, None)
+        self.entries.packed |= put.packed
+        if "ids_by_url" in vars(self):
+            _note_urls(self.ids_by_url, put)
 
     @cached_property
-    def ids_by_url(self) -> dict[str, set[str]]:
+    def ids_by_url(self) -> dict[str, tuple[str, ...]]:
         """It may also list slides that have since moved or left."""
-        ids = defaultdict(set)
-        for entry in self.entries.values():
-            if entry.url:
-                ids[entry.url].add(entry.slide_id)
-        return ids
+        return _note_urls({}, self.entries)
 
 
 class Draft:
@@ -66,7 +62,9 @@ class Draft:
         """All slides by id. It costs as much as the catalogue is large."""
         if not (self.put or self.erased):
             return self.before.entries
-        return {name: e for name, e in self.before.entries.items() if name not in self.erased} | self.put
+        entries = Entries(item for item in self.before.entries.packed.items() if item[0] not in self.erased)
+        entries.update(self.put)
+        return entries
 
     def write(self, entry: Entry) -> None:
         if entry != self.get(entry.slide_id):
@@ -85,6 +83,13 @@ class Draft:
             self.erase(entries)
             bare = [replace(e, key=0, features=None, other_codings=()) for e in entries if e.coded]
             self.removals = replace(self.removals, displaced=(*self.removals.displaced, *bare))
+
+
+def _note_urls(ids: dict[str, tuple[str, ...]], entries: Entries) -> dict[str, tuple[str, ...]]:
+    for slide_id, entry in zip(entries, entries.values(), strict=True):
+        if entry.url and slide_id not in (known := ids.get(entry.url, ())):
+            ids[entry.url] = (*known, slide_id)
+    return ids
 
 
 def _scenes(url: str, entries: Iterable[Entry | None]) -> list[Entry]:

@@ -1,13 +1,16 @@
 """Slide ids: how they are given, and how a typed name finds its slides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from operator import attrgetter
 
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.storage import Location, public_url, redact
+
+type _Index = dict[str, list[str]]
+"""Slide ids by a name of theirs."""
 
 
 def assign_ids(
@@ -57,29 +60,29 @@ class Names:
 
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self._entries = entries
-        self._by_ending: dict[int, dict[str, list[Entry]]] = {}
+        self._by_ending: dict[int, _Index] = {}
 
     def exact(self, name: Location) -> list[Entry]:
         """The slide with this id, or the scenes of the file with this id or URL. A path is never an id."""
         if isinstance(name, str):
             entry = self._entries.get(name)
-            if found := [entry] if entry and entry.scenes < 2 else self._by_scene_name.get(name):
+            if found := [entry] if entry and entry.scenes < 2 else self._scenes(self._by_scene_name, name):
                 return found
-        return self._by_url.get(public_url(name), [])
+        return self._scenes(self._by_url, public_url(name))
 
     def find(self, name: Location) -> list[Entry]:
         """As `exact`, or else the one file that has this ending or this stem, in any letter case."""
         if found := self.exact(name):
             return found
         typed = str(name).casefold()
-        if not (found := self._endings(typed.count("/") + 1).get(typed, [])):
+        if not (found := self._scenes(self._endings(typed.count("/") + 1), typed)):
             raise NotFoundError(
                 f"the archive has no slide {redact(str(name))!r}; `wsidask slides` lists them"
             )
         if len({entry.url or entry.slide_id for entry in found}) > 1:
             ids = sorted(entry.slide_id for entry in found)[:5]
             raise InputError(f"{str(name)!r} could be any of {', '.join(ids)}")
-        return sorted(found, key=attrgetter("scene"))
+        return found
 
     def surely(self, name: Location) -> list[Entry]:
         """As `find`, but a slide that needed a folder to tell it from another is not guessed without one."""
@@ -88,32 +91,33 @@ class Names:
             raise InputError(f"no slide has the id {str(name)!r}; if {found[0].file_id} is meant, write that")
         return found
 
-    @cached_property
-    def _by_scene_name(self) -> dict[str, list[Entry]]:
-        names = defaultdict(list)
-        for entry in sorted((e for e in self._entries.values() if e.scenes > 1), key=attrgetter("scene")):
-            names[entry.file_id].append(entry)
-            names[scene_id(entry.file_id, entry.scene)].append(entry)
-        return names
+    def _scenes(self, index: _Index, name: str) -> list[Entry]:
+        return sorted(map(self._entries.__getitem__, index.get(name, ())), key=attrgetter("scene"))
 
     @cached_property
-    def _by_url(self) -> dict[str, list[Entry]]:
-        urls = defaultdict(list)
-        for entry in sorted(self._entries.values(), key=attrgetter("scene")):
-            for url in filter(None, (entry.url, entry.slide_url)):
-                urls[url].append(entry)
-        return urls
+    def _by_scene_name(self) -> _Index:
+        return self._index(lambda e: (e.file_id, scene_id(e.file_id, e.scene)) if e.scenes > 1 else ())
 
-    def _endings(self, depth: int) -> dict[str, list[Entry]]:
+    @cached_property
+    def _by_url(self) -> _Index:
+        return self._index(lambda entry: filter(None, (entry.url, entry.slide_url)))
+
+    def _endings(self, depth: int) -> _Index:
+        def endings(entry: Entry) -> set[str]:
+            urls = filter(None, (entry.url or entry.slide_id, entry.slide_url))
+            names = {_ending(url, depth).casefold() for url in urls}
+            return names | ({name.rpartition(".")[0] or name for name in names} if depth == 1 else set())
+
         if depth not in self._by_ending:
-            endings = defaultdict(list)
-            for entry in self._entries.values():
-                urls = filter(None, (entry.url or entry.slide_id, entry.slide_url))
-                names = {_ending(url, depth).casefold() for url in urls}
-                for name in names | ({n.rpartition(".")[0] or n for n in names} if depth == 1 else set()):
-                    endings[name].append(entry)
-            self._by_ending[depth] = endings
+            self._by_ending[depth] = self._index(endings)
         return self._by_ending[depth]
+
+    def _index(self, names_of: Callable[[Entry], Iterable[str]]) -> _Index:
+        index = defaultdict(list)
+        for slide_id, entry in zip(self._entries, self._entries.values(), strict=True):
+            for name in names_of(entry):
+                index[name].append(slide_id)
+        return index
 
 
 def _ending(url: str, depth: int) -> str:

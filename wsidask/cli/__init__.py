@@ -1,5 +1,7 @@
 """The `wsidask` command. It imports the rest of the package only inside commands, so help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -44,6 +46,9 @@ def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Windows would pick a code page.
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
+    # Imports make many objects and little garbage. Looking for it takes a sixth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="wsidask")
     except (WsidaskError, OSError) as error:

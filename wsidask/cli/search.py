@@ -85,7 +85,6 @@ def search(
     if "" in (image, slide, annotation):
         raise BadParameter("--image, --slide and --annotation cannot be empty")
     corners = options.parse_box(box)
-    from wsidask import views
     from wsidask.storage import redact
     from wsidask.tables import parse_where
 
@@ -120,18 +119,24 @@ def search(
             found = hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
             answers, rows = [hits], hits  # type: ignore[assignment]
     if form == "geojson":
-        print_text(json.dumps(views.to_geojson(found, label_column)))
+        from wsidask.reports.geojson import to_geojson
+
+        print_text(json.dumps(to_geojson(found, label_column)))
     else:
         print_rows(rows.to_dicts(), rows.columns, form)
     for hits in answers:
         tell(hits, label_column)
     if qupath:
-        files = views.write_geojson(found, qupath, label_column)
+        from wsidask.reports.geojson import write_geojson
+
+        files = write_geojson(found, qupath, label_column)
         log.info("wrote %d GeoJSON files to %s; import each on its own slide", len(files), redact(qupath))
     elif form == "geojson" and len({row.slide_id for row in rows}) > 1:
         log.info("QuPath puts a whole file on one slide, so use --qupath FOLDER to get a file for each.")
     if report:
-        views.write_report(found, report, label_column)
+        from wsidask.reports.report import write_report
+
+        write_report(found, report, label_column)
         log.info("wrote %s", redact(report))
 
 

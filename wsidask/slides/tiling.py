@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from wsidask.errors import SlideSetupError
 from wsidask.matrix import Window, grid_shape
-from wsidask.recipe import Recipe
+from wsidask.recipe import MAX_ENLARGEMENT, Recipe
 from wsidask.slides.mask import MIN_TISSUE_SHARE, tissue_cells
 from wsidask.slides.rgb import Pixels, resample
 from wsidask.slides.slide import Slide
 
-MAX_ENLARGEMENT = 2.5
-"""How many times coarser than the recipe a scan may be."""
 MAX_CELLS = 1 << 24
 BATCH_BYTES = 4 << 20
 CROPS_PER_CLUSTER = 8

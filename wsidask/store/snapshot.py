@@ -4,17 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import cached_property
-from operator import attrgetter
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.catalogue.cases import case_numbers
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.names import Names
 from wsidask.catalogue.removals import Removals
+from wsidask.catalogue.roster import Roster
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.search import Part
@@ -23,7 +22,7 @@ from wsidask.store.manifest import Manifest, SegmentRef
 from wsidask.store.models import read_model
 from wsidask.store.nodes import damaged, read_node, version_of
 from wsidask.store.objects import Objects
-from wsidask.store.pages import Pages
+from wsidask.store.pages import Pages, entries_in
 from wsidask.store.segments import Segment
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ type ShardWork[T] = Callable[[Sequence[Part], NDArray[np.int32], int], T]
 
 # All versions that one process has open share the segments that they have in common.
 _OPEN: WeakValueDictionary[tuple[str, SegmentRef], Segment] = WeakValueDictionary()
-_OF_ONE_SCALE = ("segments", "tiles", "keys", "model", "_number_by_key")
+_OF_ONE_SCALE = ("segments", "tiles", "keys", "model", "_key_order")
 
 
 def evict_collected(objects: Objects, manifest: Manifest) -> None:
@@ -54,7 +53,10 @@ class Snapshot:
         self.objects, self.manifest, self.scale = objects, manifest, 0
         self._by_scale = {0: self}
         self.pages = pages or Pages(objects)
-        self.by_id = self.pages.entries(manifest.catalogue)
+        read = self.pages.read_all(manifest.catalogue)
+        self.by_id = entries_in(read)
+        self.roster = Roster(self.by_id, [page.summary for page in read])
+        self.entries = self.roster.entries
         self.names = Names(self.by_id)
         self._held: dict[SegmentRef, tuple[Segment, NDArray[np.int32]]] = {}
         if manifest.fence:
@@ -75,36 +77,31 @@ class Snapshot:
         return self.manifest.segments_at(self.scale)
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return sorted(self.by_id.values(), key=attrgetter("slide_id"))
-
-    @cached_property
     def removals(self) -> Removals:
         return read_removals(self.objects, self.manifest)
 
     @cached_property
     def tiles(self) -> NDArray[np.int64]:
-        return np.array([entry.coding(self.scale).tiles for entry in self.entries], np.int64)
+        return self.roster.tiles(self.scale)
 
     @cached_property
     def keys(self) -> NDArray[np.int64]:
-        return np.array([entry.coding(self.scale).key for entry in self.entries], np.int64)
+        return self.roster.keys(self.scale)
 
-    @cached_property
+    @property
     def patient_numbers(self) -> dict[str, int]:
         """The number of each patient's case, by `Entry.patient_key`."""
-        cases = zip(self.entries, self.patients.tolist(), strict=True)
-        return {entry.patient_key: case for entry, case in cases if entry.patient}
+        return self.roster.cases_by_patient
 
-    @cached_property
+    @property
     def patients(self) -> NDArray[np.int32]:
         """For each slide, the number of its case, which its patient's slides and its copies share."""
-        return np.array(case_numbers(self.entries), np.int32)
+        return self.roster.cases
 
-    @cached_property
+    @property
     def anonymous(self) -> NDArray[np.bool_]:
         """Which slides are of cases with no known patient."""
-        return ~np.isin(self.patients, list(self.patient_numbers.values()))
+        return self.roster.anonymous
 
     @cached_property
     def model(self) -> Model:
@@ -159,9 +156,16 @@ class Snapshot:
         segment = _OPEN.get((self.objects.url, ref))
         if segment is None or segment.spoiled:
             segment = _OPEN[self.objects.url, ref] = Segment(self.objects, ref)
-        numbers = self.at(ref.scale)._number_by_key
-        return segment, np.array([numbers.get(key, -1) for key in segment.keys.tolist()], np.int32)
+        return segment, self.at(ref.scale)._numbers_of(segment.keys)
+
+    def _numbers_of(self, keys: NDArray[np.int64]) -> NDArray[np.int32]:
+        """The numbers of the slides that have these keys, or -1."""
+        numbers, ordered = self._key_order
+        places = np.searchsorted(ordered[:-1], keys)
+        return np.where(ordered[places] == keys, numbers[places], -1).astype(np.int32)
 
     @cached_property
-    def _number_by_key(self) -> dict[int, int]:
-        return {key: number for number, key in enumerate(self.keys.tolist())}
+    def _key_order(self) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        """The slides in the order of their keys, and those keys. Each ends with a -1 for no slide."""
+        order = np.argsort(self.keys)
+        return np.append(order, -1), np.append(self.keys[order], -1)

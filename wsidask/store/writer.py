@@ -3,7 +3,7 @@
 import random
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from wsidask.catalogue.catalogue import Catalogue
 from wsidask.catalogue.decision import Decision
 from wsidask.catalogue.entry import Entry, kept_features
+from wsidask.catalogue.packed import Entries
 from wsidask.catalogue.removals import Removals
 from wsidask.errors import StoreError
 from wsidask.store import manifest as manifests
@@ -54,7 +55,7 @@ class Writer:
             self.refresh()
 
     @property
-    def entries(self) -> Mapping[str, Entry]:
+    def entries(self) -> Entries:
         return self.catalogue.entries
 
     def refresh(self) -> None:
@@ -94,7 +95,7 @@ class Writer:
             self._publish(Change(put=upgraded_entries(self.snapshot())))
 
     def _publish(self, change: Change) -> bool:
-        old = self.manifest
+        old, put = self.manifest, Entries.of(change.put)
         self._check(change)
         self.initialise()
         if old.format < FORMAT:
@@ -111,7 +112,7 @@ class Writer:
             version=old.version + 1,
             commit=uuid.uuid4().hex,
             time=time.time(),
-            catalogue=tuple(self.pages.append(catalogue, change.put, old.version)),
+            catalogue=tuple(self.pages.append(catalogue, put, old.version)),
             segments=(*(ref for ref in old.segments if ref not in change.retire), *change.add),
             removals=removals,
             **change.fields,
@@ -119,7 +120,7 @@ class Writer:
         if not manifests.publish(self.objects, new):
             return False
         self.manifest = new
-        self.catalogue.update(change.put, change.erase, change.removals)
+        self.catalogue.update(put, change.erase, change.removals)
         return True
 
     def _check(self, change: Change) -> None:

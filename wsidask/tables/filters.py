@@ -21,6 +21,9 @@ class Columns:
         self._rows = rows
         self._columns: dict[str, _Column] = {}
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     @cached_property
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for names in dict.fromkeys(map(tuple, self._rows)) for name in names))
@@ -29,7 +32,7 @@ class Columns:
         """Which rows meet the condition on every column."""
         if not isinstance(where, Mapping):
             raise InputError("where must map columns to conditions, like {'organ': 'breast'}")
-        selected = np.ones(len(self._rows), bool)
+        selected = np.ones(len(self), bool)
         for asked, condition in where.items():
             name = find_column(str(asked), self.names)
             column = self._column(name)
@@ -50,10 +53,14 @@ class Columns:
         numbers = [-1 if fold(text) in MISSING else number for number, text in enumerate(column.texts)]
         return np.array(numbers, np.int32).take(column.codes)
 
+    def values(self, name: str) -> list[Value]:
+        """A column, given by its exact name."""
+        return [row.get(name) for row in self._rows]
+
     def _column(self, name: str) -> _Column:
         if name not in self._columns:
             kind = _Ids if name == "slide_id" else _Column
-            self._columns[name] = kind([row.get(name) for row in self._rows])
+            self._columns[name] = kind(self.values(name))
         return self._columns[name]
 
 
