@@ -60,6 +60,17 @@ def test_headers_and_a_window_cost_little(remote):
     assert remote.proxy.bytes < 0.1 * remote.file.size
 
 
+def test_the_level_of_the_mask_is_fetched_once(remote, path):
+    with open_slide(remote.file, remote.options) as slide, open_slide(path) as local:
+        slide.thumbnail(100)
+        remote.proxy.reset()
+        assert np.array_equal(
+            slide.read_region(1600, 1600, 3200, 1600, 200, 100),
+            local.read_region(1600, 1600, 3200, 1600, 200, 100),
+        )
+    assert remote.proxy.requests == 0
+
+
 @pytest.mark.parametrize("fault", ["throttle", "error", "drop", "cut"])
 def test_passing_faults_lose_no_tile(remote, path, fault):
     seen = set()
@@ -92,9 +103,9 @@ def test_expired_credentials_stop_discovery(remote, s3, source):
 
 def test_a_file_that_shrinks_is_not_damaged(remote, s3, path):
     with open_slide(remote.file, remote.options) as slide:
-        s3.fs.pipe_file(remote.file.url, path.read_bytes()[:-1000])
+        s3.fs.pipe_file(remote.file.url, path.read_bytes()[: remote.file.size * 19 // 20])
         with pytest.raises(StorageError, match="changed"):
-            slide.thumbnail(100)
+            slide.thumbnail(1000)
 
 
 def test_a_long_table_is_checked_by_one_listing(remote, s3, tmp_path):

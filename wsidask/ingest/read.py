@@ -1,6 +1,7 @@
 """What a decoder process does with one scene of a file: it yields facts about it, then tiles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,8 +79,7 @@ class Reading:
 
     def tiles(self, cuts: list[Cut]) -> Iterator[Facts | Grid | Tiles]:
         """Every tissue tile at every scale, from one opening of the file."""
-        yield file_facts(self.file, self.options)
-        with self._open() as slide:
+        with (yield from self._identified()) as slide:
             yield (facts := self._facts(slide))
             for cut, tiling in _tried(slide, cuts, facts["mpp"]):
                 if isinstance(tiling, SlideSetupError):
@@ -110,6 +110,16 @@ class Reading:
                 crops = tiling.sample(count, xxhash.xxh32_intdigest(tiling.tissue.tobytes()))
                 for start in range(0, len(crops), _CROPS_A_STEP):
                     yield Tiles(cut.scale, None, crops[start : start + _CROPS_A_STEP])
+
+    def _identified(self) -> Generator[Facts, None, Slide]:
+        """Yields what identifies the file, even if it will not open. A remote one is opened meanwhile."""
+        if "://" not in self.file.url:
+            yield file_facts(self.file, self.options)
+            return self._open()
+        with ThreadPoolExecutor(1) as pool:
+            opening = pool.submit(self._open)
+            yield file_facts(self.file, self.options)
+        return opening.result()
 
     def _open(self) -> Slide:
         return open_slide(self.file, self.options, self.scene)

@@ -13,8 +13,9 @@ from wsidask.errors import SlideError
 from wsidask.slides.chunks import TRUNCATED
 from wsidask.slides.dicom_frames import Frames, Instance
 from wsidask.slides.files import in_parallel
+from wsidask.slides.header_stream import HeaderStream
 from wsidask.slides.quiet import quietly
-from wsidask.slides.ranges import HeaderStream, Source
+from wsidask.slides.ranges import Source
 from wsidask.slides.resolution import microns, number
 from wsidask.slides.scenes import Image, Scene, joined, pick
 from wsidask.slides.slide import Slide

@@ -16,9 +16,10 @@ from wsidask.errors import SlideError, WsidaskError
 from wsidask.slides.chunks import TRUNCATED, ChunkedLevel, Decoder, Layout
 from wsidask.slides.codecs import NOT_RGB, decode_jpeg2000, jpeg_decoder
 from wsidask.slides.depth import probed_bits
+from wsidask.slides.header_stream import HeaderStream
 from wsidask.slides.level import LateLevel, Level
 from wsidask.slides.quiet import quietly
-from wsidask.slides.ranges import HeaderStream, JoinedSource, Source
+from wsidask.slides.ranges import JoinedSource, Source
 from wsidask.slides.rgb import Pixels, from_ycbcr, shrunk, to_rgb
 
 _MAX_FRAMES = 1 << 24

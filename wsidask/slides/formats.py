@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from wsidask.errors import InputError, NotASlideError, SlideError, SlideSetupError, WsidaskError
 from wsidask.slides.discovery import stat
 from wsidask.slides.files import DICOM_MAGIC, TIFF_MAGIC, SlideFile
-from wsidask.slides.kinds import OPENSLIDE_SUFFIXES, UNREAD_SUFFIXES
+from wsidask.slides.kinds import OPENSLIDE_SUFFIXES, TIFFS, UNREAD_SUFFIXES
 from wsidask.slides.level import MemoryLevel
 from wsidask.slides.picture import open_bitmap, open_jpeg, open_png
 from wsidask.slides.quiet import quietly
@@ -65,6 +65,8 @@ def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources
         return open_stitched(file, OPENSLIDE_SUFFIXES[file.suffix], resources)
     sources = [source_of(member) for member in file.members or [file]]
     source = max(sources, key=lambda source: source.size)
+    if file.suffix in TIFFS:
+        source.fetch_ends()
     head = source.head
     if head[128:132] == DICOM_MAGIC:  # Before TIFF: a file may be both.
         try:

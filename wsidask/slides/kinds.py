@@ -48,7 +48,7 @@ HAMAMATSU_INDEXES = {".vms", ".vmu"}
 DICOMS = {".dcm", ".dicom"}
 _PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
 _PLAIN_TIFFS = {".tif", ".tiff"}
-_TIFFS = {
+TIFFS = {
     *_PLAIN_TIFFS,
     ".svs",
     ".ndpi",
@@ -61,7 +61,7 @@ _TIFFS = {
     ".ptiff",
     ".avs",
 }
-SLIDE_SUFFIXES = frozenset({*_PICTURES, *_TIFFS, *DICOMS, *OPENSLIDE_SUFFIXES, *UNREAD_SUFFIXES})
+SLIDE_SUFFIXES = frozenset({*_PICTURES, *TIFFS, *DICOMS, *OPENSLIDE_SUFFIXES, *UNREAD_SUFFIXES})
 
 LABEL, BY_PRODUCT, HIDDEN = "labels or thumbnails", "made from a slide by another tool", "hidden or system"
 _PICTURE_BYTES = 32 << 20

@@ -10,9 +10,10 @@ import numpy as np
 from wsidask.errors import SlideError
 from wsidask.slides.codecs import MAX_DECODED_PIXELS, NOT_RGB, decode_jpeg, jpeg_shape
 from wsidask.slides.depth import used_bits
+from wsidask.slides.header_stream import HeaderStream
 from wsidask.slides.level import MemoryLevel
 from wsidask.slides.quiet import quietly
-from wsidask.slides.ranges import HeaderStream, Source
+from wsidask.slides.ranges import Source
 from wsidask.slides.rgb import Pixels, to_rgb
 from wsidask.slides.slide import Slide
 

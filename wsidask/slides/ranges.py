@@ -9,14 +9,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 from threading import Lock
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.errors import StorageError, WsidaskError
-from wsidask.slides.files import SlideFile, stat_file
+from wsidask.errors import StorageError
+from wsidask.slides.files import SlideFile, in_parallel, stat_file
 from wsidask.storage import StorageOptions, is_http, locate, retrying
 
 SMALL_FILE_BYTES = 256 << 10
@@ -27,6 +27,8 @@ PARALLEL_REQUESTS = 12
 GAP_SHARE = 0.2
 """How much may be read and thrown away to save requests, as a share of what is wanted."""
 FEW_REQUESTS = 16
+KEPT_BYTES = 8 << 20
+"""How much of what is first fetched of a remote file is kept: its headers, and the level of the mask."""
 
 
 class Source:
@@ -39,6 +41,8 @@ class Source:
         self.is_local = "://" not in file.address
         self._whole: bytes | None = None
         self._handle: io.FileIO | None = None
+        self._kept: list[tuple[int, bytes]] = []
+        self._room = 0
         if self.is_local:
             self._handle, self._position_lock = self._open(), Lock()
             self.size = os.fstat(self._handle.fileno()).st_size
@@ -50,21 +54,46 @@ class Source:
         """The start of the file, which tells its format and holds most headers."""
         return self.read(0, HEADER_BLOCK_BYTES)
 
+    def fetch_ends(self) -> None:
+        """Fetch at once what a remote TIFF's chain of headers would ask for in turn, and keep what follows.
+
+        Its table of tiles often comes first, and its smallest level last. Together they are 0.8% of it.
+        """
+        if not self.is_local and self.size > SMALL_FILE_BYTES:
+            self._room = KEPT_BYTES
+            head, tail = min(self.size // 512, 1 << 20), min(self.size // 160, 4 << 20)
+            spans = [(0, HEADER_BLOCK_BYTES + head), (self.size - HEADER_BLOCK_BYTES - tail, self.size)]
+            in_parallel(lambda span: self.read(*span), spans)
+
     def read(self, start: int, end: int) -> bytes:
         """Bytes from `start` up to `end` or the end of the file."""
         end = min(end, self.size)
         if start >= end:
             return b""
+        if self._kept and (kept := self.kept(start, end)):
+            return kept
         if self._whole is None:
             first, last = (0, self.size) if self.size <= SMALL_FILE_BYTES else (start, end)
             data = self._fetch(first, last)
             if len(data) == self.size:
                 self._whole = data
             elif len(data) == last - first:
+                if len(data) <= self._room:
+                    self._room -= len(data)
+                    self._kept.append((first, data))
                 return data
             else:
                 raise StorageError(f"{self.url}: the file changed while it was being read")
         return self._whole[start:end]
+
+    def kept(self, start: int, end: int) -> bytes | None:
+        """These bytes, if they need no request."""
+        pieces = []
+        for first, block in sorted(self._kept, key=itemgetter(0)):
+            if first <= start < min(end, first + len(block)):
+                pieces.append(block[start - first : end - first])
+                start += len(pieces[-1])
+        return b"".join(pieces) if start == end else None
 
     def plan(
         self, starts: NDArray[np.int64], ends: NDArray[np.int64]
@@ -134,75 +163,13 @@ class JoinedSource(Source):
         self._sources = sources
         self.starts = [0, *accumulate(source.size for source in sources)]
         self.url, self.size, self.is_local = sources[0].url, self.starts[-1], sources[0].is_local
-        self._whole = self._handle = None
+        self._whole, self._handle, self._kept, self._room = None, None, [], 0
 
     def _fetch(self, start: int, end: int) -> bytes:
         touched = range(bisect_right(self.starts, start) - 1, bisect_right(self.starts, end - 1))
         return b"".join(
             self._sources[n].read(max(0, start - self.starts[n]), end - self.starts[n]) for n in touched
         )
-
-
-class HeaderStream(io.RawIOBase):
-    """A source as a file object for header parsers, read in blocks that grow while reading runs forward.
-
-    Parsers catch broadly, so leaving the `with` block raises any storage error that passed through them.
-    """
-
-    def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
-        self._blocks: deque[tuple[int, bytes]] = deque([(0, source.head)], maxlen=16)
-        self._failure: WsidaskError | None = None
-        self.overrun = False
-        """Whether anything was looked for past the end of the file."""
-
-    def __exit__(self, *_: Any) -> None:
-        self._blocks.clear()
-        if self._failure:
-            raise self._failure
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = int(offset) + (0, self._position, self._source.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
-    def read(self, size: int | None = -1) -> bytes:
-        start = self._position
-        end = self._source.size if size is None or size < 0 else start + int(size)
-        if end > self._source.size:
-            self.overrun, end = True, max(start, self._source.size)
-        self._position = end
-        for first, block in self._blocks:
-            if first <= start and end <= first + len(block):
-                return block[start - first : end - first]
-        if self._failure:
-            raise self._failure
-        first, ahead = max(0, start - HEADER_BLOCK_BYTES // 4), HEADER_BLOCK_BYTES
-        previous, block = self._blocks[0]
-        is_walking = end - start < 64 and previous < start < previous + len(block) + 4 * HEADER_BLOCK_BYTES
-        if is_walking and previous > 0 and not self._source.is_local:
-            ahead = min(2 * len(block), 4 << 20)
-        try:
-            block = self._source.read(first, end + ahead)
-        except WsidaskError as error:
-            self._failure = error
-            raise
-        self._blocks.appendleft((first, block))
-        return block[start - first : end - first]
 
 
 def merge_ranges(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.intp]:

@@ -14,10 +14,11 @@ from wsidask.errors import SlideError, WsidaskError
 from wsidask.slides import resolution
 from wsidask.slides.chunks import TRUNCATED, ChunkedLevel
 from wsidask.slides.codecs import NOT_RGB
+from wsidask.slides.header_stream import HeaderStream
 from wsidask.slides.leica import open_leica
 from wsidask.slides.ome import ome_images
 from wsidask.slides.probes import is_transmitted_light
-from wsidask.slides.ranges import HeaderStream, Source
+from wsidask.slides.ranges import Source
 from wsidask.slides.scenes import Image, Scene, joined, pick, without_snapshots
 from wsidask.slides.slide import Slide
 from wsidask.slides.tiff_page import Plane, is_colour, plane_bits, plane_level
