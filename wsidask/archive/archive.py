@@ -88,7 +88,7 @@ class Archive(Teachable):
         self.close()
 
     def __repr__(self) -> str:
-        return f"Archive({self.url!r}, {len(self._version.snapshot.by_id):,} slides, version {self.version})"
+        return f"Archive({self.url!r}, {len(self.source.snapshot.by_id):,} slides, version {self.version})"
 
     def _repr_html_(self) -> str:
         from wsidask.reports.pages import archive_html
@@ -110,11 +110,11 @@ class Archive(Teachable):
 
     @property
     def version(self) -> int:
-        return self._version.snapshot.manifest.version
+        return self.source.snapshot.manifest.version
 
     @property
     def recipe(self) -> Recipe:
-        return self._version.recipe
+        return self.source.recipe
 
     @property
     def model(self) -> Model:
@@ -201,11 +201,11 @@ class Archive(Teachable):
     @property
     def entries(self) -> Mapping[str, Entry]:
         """The catalogue, by slide id."""
-        return MappingProxyType(self._version.snapshot.by_id)
+        return MappingProxyType(self.source.snapshot.by_id)
 
     def entry(self, slide: Location) -> Entry:
         """What the catalogue holds on a slide, given by id or URL."""
-        return self._version.entry(slide)
+        return self.source.entry(slide)
 
     def codes(self, slide: Location, *, tile_mpp: float | None = None) -> CodeMatrix:
         """A slide's code matrix, at the main scale or at the one named."""
@@ -213,7 +213,7 @@ class Archive(Teachable):
 
     def open_slide(self, slide: Location) -> Slide:
         """An indexed slide's file, to read pixels from."""
-        return self._version.open_slide(self.entry(slide))
+        return self.source.open_slide(self.entry(slide))
 
     def was_removed(self, file: SlideFile) -> bool:
         """Whether a file, wherever it lies, holds tissue that was removed from the archive."""
@@ -223,7 +223,7 @@ class Archive(Teachable):
 
     def slides(self, where: Where | None = None) -> Rows[Row]:
         """Every slide with its state and metadata, or those that pass a filter."""
-        source = self._version
+        source = self.source
         entries, names = source.snapshot.entries, beside(SLIDE_COLUMNS, source.columns)
         chosen = compress(entries, source.filters.select(where)) if where else entries
         rows = (Row({c: getattr(e, c) for c in SLIDE_COLUMNS} | renamed(e.metadata, names)) for e in chosen)
@@ -231,7 +231,7 @@ class Archive(Teachable):
 
     def status(self) -> dict[str, Any]:
         """The archive's size, recipe and version. `tiles` and the fit are the main scale's."""
-        source = self._version
+        source = self.source
         snapshot = source.snapshot
         manifest, states = snapshot.manifest, Counter(entry.state for entry in snapshot.entries)
         recipe = manifest.recipe
@@ -252,7 +252,7 @@ class Archive(Teachable):
             "fitted_on": manifest.fit.slides if manifest.fit else None,
             "provisional": bool(manifest.fit and manifest.fit.provisional),
             "keep_features": manifest.keep_features,
-            "columns": self._version.columns,
+            "columns": self.source.columns,
         }
 
     def metadata(
@@ -281,7 +281,7 @@ class Archive(Teachable):
         collected = self._write(
             lambda writer: upkeep.compact(writer, 0 if now else grace_hours, self.client, workers)
         )
-        if self._fanout and (silent := self._fanout.forget(self._version.snapshot)):
+        if self._fanout and (silent := self._fanout.forget(self.source.snapshot)):
             log.warning(
                 "these workers did not answer, and will clear their caches when next used: %s", some(silent)
             )
@@ -309,20 +309,21 @@ class Archive(Teachable):
         return find_damage(self._objects)
 
     @property
-    def _version(self) -> Version:
+    def source(self) -> Version:
+        """The version of the store that a search would read now."""
         return self._current()
 
     def _read[T](self, read: Callable[[Version], T]) -> T:
         """Read the pinned version, or the newest if the pinned one has been collected."""
         while True:
-            source = self._version
+            source = self.source
             with suppress(OutdatedError), reading_version(self._objects, source.snapshot.manifest.version):
                 return read(source)
             self.refresh()
 
     def _write[T](self, write: Callable[[Writer], T]) -> T:
         try:
-            return write(Writer(self._objects, self._version.snapshot.pages.through(self._objects)))
+            return write(Writer(self._objects, self.source.snapshot.pages.through(self._objects)))
         finally:
             self.refresh()
 
