@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-
 from itertools import chain
 
 from msgspec.structs import replace
