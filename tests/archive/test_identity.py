@@ -9,11 +9,11 @@ import pytest
 import tifffile
 
 import wsidask
-from tests.catalogue.lookalikes import SIZE, lookalike, tissue_of, write_lookalike
+from tests.catalogue.lookalikes import SIZE, holders, lookalike, tissue_of, write_lookalike
 from tests.proxy import Proxy
+from tests.slides.writers import write_tiff
 from tests.support import random_matrix, random_slides
 from wsidask.archive.current import TRUST_SECONDS
-from wsidask.demo import write_slide
 from wsidask.errors import InputError, NotFoundError, SlideError
 from wsidask.slides import digest, stat
 
@@ -38,7 +38,7 @@ def index(slides, tmp_path):
 
 def scan(path, number):
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_slide(path, tissue_of(number), 1.0)
+    write_tiff(path, tissue_of(number), compression="zlib")
 
 
 def table(rows):
@@ -58,8 +58,7 @@ def swap(one, other):
 
 def found(archive, number):
     """The id and the patient of each slide that holds a tissue."""
-    hits = archive.search(tissue_of(number), mpp=1.0, per_slide=1)
-    return sorted((hit.slide_id, hit.entry.patient) for hit in hits if hit.distance < 3)
+    return sorted((e.slide_id, e.patient) for e in holders(archive, number, Path(archive.url).parent))
 
 
 @pytest.mark.parametrize("rows", [None, {"old/A.tiff": "P", "A.tiff": "R"}])
@@ -81,7 +80,7 @@ def test_a_patient_follows_a_file_whose_path_another_scan_took(index, slides, ro
 
 def test_patients_follow_swapped_files_and_a_table_that_does_not_is_stopped(index, slides):
     before = index(stale := {"A.tiff": "P", "B.tiff": "Q"})
-    hit = before.search(tissue_of(0), mpp=1.0)[0]
+    hit = before.search(before.codes("A.tiff"))[0]
     pixels = hit.pixels()
     swap(slides / "A.tiff", slides / "B.tiff")
     with pytest.raises(SlideError, match="has changed"):
@@ -216,7 +215,7 @@ def test_scenes_share_their_files_row_and_name_and_may_have_their_own(index, sli
             tiff.write(tissue_of(number), resolution=(1e4, 1e4), resolutionunit=3, metadata=None)
     archive = index({str(slides / "two.tif"): "P"})
     assert (found(archive, 2), found(archive, 3)) == ([("two.tif#1", "P")], [("two.tif#2", "P")])
-    assert (archive.search(tissue_of(3), mpp=1.0)[0].pixels() == tissue_of(3)).all()
+    assert (archive.search(archive.codes("two.tif#2"))[0].pixels() == tissue_of(3)).all()
     assert archive.metadata(pd.DataFrame({"slide": ["two"], "stain": "HE"})) == ["two.tif#1", "two.tif#2"]
     assert archive.metadata(pd.DataFrame({"slide": ["two.tif#2"], "stain": "PAS"})) == ["two.tif#2"]
 
@@ -233,7 +232,7 @@ def test_scenes_share_their_files_row_and_name_and_may_have_their_own(index, sli
 def test_an_open_archive_stops_serving_a_patient_whom_another_removes(index, client):
     writer = index({"A.tiff": "P"})
     readers = [wsidask.open(writer.url), wsidask.open(writer.url, client=client)]
-    hits = [reader.search(tissue_of(0), mpp=1.0)[0] for reader in readers]
+    hits = [reader.search(reader.codes("A.tiff"))[0] for reader in readers]
     assert [hit.slide_id for hit in hits] == ["A.tiff", "A.tiff"]
     writer.remove(patient="P")
     time.sleep(TRUST_SECONDS)

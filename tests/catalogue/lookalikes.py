@@ -6,6 +6,8 @@ from functools import cache
 
 import tifffile
 
+import wsidask
+from tests.slides.writers import write_tiff
 from wsidask.demo import draw_tissue
 
 SIZE = 1 << 20
@@ -32,3 +34,11 @@ def write_lookalike(path, number, renew=False):
     if not renew:
         os.utime(path, (0, 0))
     return path
+
+
+def holders(archive, number, folder):
+    """The slides in which a search finds exactly this tissue."""
+    if not (reference := folder / f"reference-{number}.tiff").exists():
+        write_tiff(reference, tissue_of(number))
+    codes = archive.query(wsidask.Region(reference)).matrix
+    return [hit.entry for hit in archive.search(codes, k=99, proposals="scan") if hit.distance == 0]

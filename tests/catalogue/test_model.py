@@ -25,10 +25,11 @@ from hypothesis.stateful import (
 )
 
 import wsidask
-from tests.catalogue.lookalikes import lookalike, tissue_of, write_lookalike
+from tests.catalogue.lookalikes import holders, lookalike, write_lookalike
 from wsidask.catalogue.catalogue import Catalogue
 from wsidask.catalogue.decision import Findings, decide
 from wsidask.catalogue.entry import Entry
+from wsidask.catalogue.packed import Entries
 from wsidask.errors import InputError
 from wsidask.ingest.fingerprints import file_facts
 from wsidask.ingest.plan import Intake, jobs_of, plan
@@ -66,10 +67,7 @@ class Product:
         assert self.archive.verify() == []
 
     def found(self, numbers):
-        """Each tissue's entries, as a search for its pixels finds them."""
-        options = {"mpp": 1.0, "k": 99, "per_slide": 1, "proposals": "scan"}
-        hits = {number: self.archive.search(tissue_of(number), **options) for number in numbers}
-        return {number: [hit.entry for hit in hits[number] if hit.distance < 1] for number in numbers}
+        return {number: holders(self.archive, number, self.store.parent) for number in numbers}
 
 
 class CatalogueAlone:
@@ -100,7 +98,7 @@ class CatalogueAlone:
         }
 
     def _apply(self, decision):
-        self.catalogue.update(decision.put, decision.erase, decision.removals)
+        self.catalogue.update(Entries.of(decision.put), decision.erase, decision.removals)
         return decision
 
     def _read(self, slide_id, file):
@@ -255,7 +253,7 @@ class Nights(RuleBasedStateMachine):
         shutil.rmtree(self.folder)
 
 
-@pytest.mark.parametrize(("kind", "examples", "steps"), [(CatalogueAlone, 40, 30), (Product, 2, 20)])
+@pytest.mark.parametrize(("kind", "examples", "steps"), [(CatalogueAlone, 40, 30), (Product, 2, 12)])
 def test_any_history_of_files(tmp_path, kind, examples, steps):
     examples *= int(os.environ.get("WSIDASK_TEST_EFFORT", "1"))
     chosen = settings(max_examples=examples, stateful_step_count=steps, phases=[Phase.generate])

@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 
 import wsidask
+from tests.slides.writers import write_tiff
 from wsidask.slides import open_slide
 
 KILLED_WRITER = """
@@ -70,7 +71,7 @@ def test_the_first_write_migrates_it_with_no_slide_read_and_tells_copies_from_lo
 
 def test_a_kill_at_any_write_leaves_it_whole(old):
     formats = []
-    for writes in range(4):
+    for writes in range(5):
         store = shutil.copytree(old / "store", old / f"killed-{writes}")
         killed = subprocess.run([sys.executable, "-c", KILLED_WRITER, store, str(writes)], check=False)
         assert killed.returncode == -9
@@ -79,7 +80,7 @@ def test_a_kill_at_any_write_leaves_it_whole(old):
         formats.append(archive.status()["format"])
         archive.remove("two-pages.tif")
         assert_answers_as_the_release(archive, old, without="two-pages.tif")
-    assert formats == [1, 1, 1, 2]
+    assert formats == [1, 1, 1, 1, 2]
 
 
 @pytest.mark.parametrize("times_kept", [True, False])
@@ -105,8 +106,8 @@ def test_a_rerun_finds_dropped_scenes_mends_the_misread_one_and_keeps_the_remove
     assert archive.codes("region-0.dcm") != misread
     for scene, name in enumerate(["region-0.dcm", "region-0.dcm#2"]):
         with open_slide(old / "slides/series/region-0.dcm", scene=scene) as slide:
-            best = archive.search(slide.read_region(0, 0, 256, 256, 256, 256), mpp=1.0)[0]
-        assert (best.slide_id, best.distance < 2) == (name, True)
+            alone = write_tiff(old / f"{scene}.tiff", slide.thumbnail(512))
+        assert archive.query(wsidask.Region(alone)).matrix == archive.codes(name)
     assert wsidask.index(old / "slides", old / "store").version == archive.version
     table = pd.DataFrame({"slide": ["kept.tiff"], "patient": ["p2"]})
     assert archive.metadata(table) == []

@@ -16,7 +16,7 @@ from wsidask.errors import InputError, SlideError
 from wsidask.queries.query import Query
 from wsidask.region import Region
 from wsidask.search import MAX_QUERY_TILES
-from wsidask.slides import Slide, digest, image_slide, open_slide, stat
+from wsidask.slides import Slide, image_slide, open_slide, stat
 from wsidask.storage import Location, public_url
 from wsidask.tables import barcode_patient, feature_names
 
@@ -70,10 +70,8 @@ def _of_picture(
 
 def _marked_file(source: Version, location: Location, mpp: float | None, copies: bool = True) -> MarkedSlide:
     file = stat(location, source.slide_options)
-    own = _own(source, file.url)
-    if copies and not own and (twins := [e for e in source.snapshot.entries if e.size == file.size]):
-        content = digest(file, source.slide_options)
-        own = next((entry for entry in twins if entry.digest == content), None)
+    held = source.holding(file) if copies or source.exact(file.url) else []
+    own = held[0] if held else _imported(source, file.url)
     patient = own.patient if own else barcode_patient(file.url.rpartition("/")[2])
     slide = _marked(partial(open_slide, file, source.slide_options), own, patient)
     return slide._replace(mpp=slide.mpp or mpp)
@@ -85,10 +83,9 @@ def _marked(opener: Callable[[], Slide], own: Entry | None, patient: str | None)
         return MarkedSlide(slide.width_px, slide.height_px, slide.origin_px, mpp, opener, own, patient)
 
 
-def _own(source: Version, url: str) -> Entry | None:
-    """The slide at this URL, or the features that were imported for it."""
-    imported = filter(None, map(source.snapshot.by_id.get, feature_names(url.rpartition("/")[2])))
-    return next(iter(source.snapshot.names.exact(url)), None) or next(imported, None)
+def _imported(source: Version, url: str) -> Entry | None:
+    """The features that were imported for a slide of this name."""
+    return next(filter(None, map(source.snapshot.by_id.get, feature_names(url.rpartition("/")[2]))), None)
 
 
 def _with_resolution(slide: MarkedSlide) -> MarkedSlide:

@@ -95,8 +95,11 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
 
     def matching(self, file: Listed) -> list[int]:
         """The removals that keep a file out: those that name it, unless it is shown to hold other tissue."""
-        found = (place for place, same in self.nominated(file).items() if same is not False)
-        return sorted({*self.sighted(file), *found})
+        if (sighted := self.sighted(file)) and not file.digest:
+            return sighted
+        return sorted(
+            {*sighted, *(place for place, same in self.nominated(file).items() if same is not False)}
+        )
 
     def scenes_left(self, places: Collection[int]) -> bool:
         """Whether these removals of one file leave any of its scenes."""

@@ -92,7 +92,7 @@ class Writer:
     def _migrate(self) -> None:
         """One commit of its own. Killed at any point, it leaves a store that reads as before."""
         with suppress(OutdatedError), reading_version(self.objects, self.manifest.version):
-            self._publish(Change(put=upgraded_entries(self.snapshot())))
+            self._publish(Change(put=upgraded_entries(self.snapshot()), repage=True))
 
     def _publish(self, change: Change) -> bool:
         old, put = self.manifest, Entries.of(change.put)

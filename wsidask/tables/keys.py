@@ -122,9 +122,10 @@ class SlideNames:
         return links
 
     def _linked(self, fits: Iterable[tuple[str, list[str], int]]) -> Links:
-        """Each slide gets the cells that share the most folders with it."""
+        """Each slide gets the cells that share the most folders with it, and is then no rival for others."""
         links, depths = Links(), dict[str, int]()
-        for cell, slide_ids, depth in fits:
+        for cell, fitting, depth in sorted(fits, key=lambda fit: -fit[2]):
+            slide_ids = [name for name in fitting if depths.get(name, -1) <= depth] or fitting
             if self._differ(slide_ids):
                 links.ambiguous[cell] = slide_ids
                 continue
