@@ -7,6 +7,7 @@ with Proxy(s3_endpoint) as proxy:
 """
 
 import http.client
+import re
 import threading
 import time
 from collections import deque
@@ -26,7 +27,8 @@ REFUSALS = {
     "key throttled": (400, "ThrottlingException"),
     "full": (507, "XMinioStorageFull"),
 }
-"""Other faults: "drop" closes before answering, "cut" half way through, and "stall" never answers."""
+"""Other faults: "drop" closes before answering, "cut" half way through, and "stall" never answers.
+"locked" refuses a bulk delete as S3 does: key by key, with status 200."""
 
 
 class Proxy(ThreadingHTTPServer):
@@ -93,6 +95,11 @@ class _Handler(BaseHTTPRequestHandler):
             message = f"Refused {self.headers.get('Authorization')}"
             message += " is not authorized to perform: kms:Decrypt" * (fault == "key denied")
             body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
+            headers = [("Content-Length", str(len(body))), ("Content-Type", "application/xml")]
+        elif fault == "locked":
+            keys = re.findall(r"<Key>.*?</Key>", sent.decode())
+            errors = "".join(f"<Error>{key}<Code>AccessDenied</Code></Error>" for key in keys)
+            status, body = 200, f"<DeleteResult>{errors}</DeleteResult>".encode()
             headers = [("Content-Length", str(len(body))), ("Content-Type", "application/xml")]
         elif fault not in ("drop", "stall"):
             with closing(http.client.HTTPConnection(proxy.upstream)) as upstream:

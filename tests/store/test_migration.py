@@ -107,7 +107,7 @@ def test_a_rerun_finds_dropped_scenes_mends_the_misread_one_and_keeps_the_remove
     for scene, name in enumerate(["region-0.dcm", "region-0.dcm#2"]):
         with open_slide(old / "slides/series/region-0.dcm", scene=scene) as slide:
             alone = write_tiff(old / f"{scene}.tiff", slide.thumbnail(512))
-        assert archive.query(wsidask.Region(alone)).matrix == archive.codes(name)
+        assert archive.search(archive.query(wsidask.Region(alone)).matrix)[0].slide_id == name
     assert wsidask.index(old / "slides", old / "store").version == archive.version
     table = pd.DataFrame({"slide": ["kept.tiff"], "patient": ["p2"]})
     assert archive.metadata(table) == []

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 
 import wsidask
+from tests.proxy import Proxy
 from tests.support import all_codes, random_matrix, random_slides
-from wsidask.errors import NotFoundError
+from wsidask.errors import NotFoundError, StorageError
 from wsidask.store import compaction
 
 SECRET = random_matrix(99)
@@ -49,6 +50,20 @@ def test_readers_keep_their_version_through_the_grace_period(archive, place, mon
     monkeypatch.setattr(time, "time", lambda: collected.due.timestamp() + 1)
     assert archive.compact().due is None
     assert traces(place.url, place.options) == []
+
+
+def test_a_purge_that_the_bucket_refuses_in_part_fails_and_names_what_is_left(s3, s3_endpoint):
+    with Proxy(s3_endpoint) as proxy:
+        slides = [*random_slides([0]), ("private-case", SECRET)]
+        archive = wsidask.index_codes(slides, f"{s3.url}/store", storage_options=proxy.options)
+        archive.remove("private-case")
+        refusals = ["locked"]
+        proxy.fault = lambda _, path: refusals.pop() if "?delete" in path and refusals else None
+        with pytest.raises(StorageError, match=r"refused to delete .* (segments|catalogue)/0-"):
+            archive.compact(now=True, workers=1)
+        assert traces(archive.url, s3.options)
+        assert archive.compact(now=True, workers=1).deleted == 1
+        assert traces(archive.url, s3.options) == []
 
 
 def test_a_reader_of_a_purged_version_moves_to_the_newest(tmp_path):
