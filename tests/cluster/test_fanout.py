@@ -67,7 +67,7 @@ def test_sixteen_clients_share_one_copy_of_each_segment(local, cluster):
 def test_a_new_version_loads_only_what_changed_and_a_purge_reaches_the_workers(cluster, s3):
     url, keywords = f"{s3.url}/store", {"storage_options": s3.options, "client": cluster.client}
     archive = build(url, **keywords).load()
-    paths = archive._version.snapshot.manifest.paths
+    paths = archive.source.snapshot.manifest.paths
     before = resident(cluster.client)
     wsidask.index_codes(random_slides([77]), url, **keywords)
     assert archive.refresh().search(random_matrix(77))[0].slide_id == "slide-077"

@@ -89,7 +89,7 @@ def test_compaction_leaves_even_shards_and_then_has_nothing_to_do(tmp_path, monk
     before = archive.search(SECRET[:2, :2], proposals="scan").to_dicts()
     monkeypatch.setattr(compaction, "_LEAST_SHARD_TILES", 10)
     archive.compact(now=True, workers=1)
-    tiles = [ref.tiles for ref in archive._version.snapshot.manifest.segments]
+    tiles = [ref.tiles for ref in archive.source.snapshot.manifest.segments]
     assert len(tiles) == 4
     assert max(tiles) - min(tiles) <= 48
     assert archive.search(SECRET[:2, :2], proposals="scan").to_dicts() == before
