@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from wsidask.archive.concept import MAX_WINDOW_SIDE, Concept
 from wsidask.archive.eligibility import Scope, scope_of
+from wsidask.archive.finding import only
 from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, recall
 from wsidask.archive.options import Search
@@ -24,13 +25,13 @@ from wsidask.concepts.windows import WINDOW_FIELDS, Sought
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix, Window
 from wsidask.queries.query import Query
-from wsidask.search import MAX_K, Cap, Found, capped
+from wsidask.search import MAX_K, Found, capped
 from wsidask.search.request import HIT
 
 _CANDIDATES = 1000  # The tiles to mark are chosen from this many of the least certain,
 _CANDIDATE_SHARE = 0.15  # or from this share of a small archive.
 _MOST_SUGGESTED = 500
-_FOR_QUERIES = ("distance", "proposals", "effort", "sample", "min_strength", "rerank", "other")
+_FOR_QUERIES = ("distance", "proposals", "effort", "sample", "min_strength", "rerank")
 
 
 def search_concept(source: Version, concept: Concept, options: Search) -> Hits:
@@ -38,25 +39,16 @@ def search_concept(source: Version, concept: Concept, options: Search) -> Hits:
     for name in _FOR_QUERIES:
         if getattr(options, name, None) not in (None, (), [], getattr(Search, name, None)):
             raise InputError(f"--{name.replace('_', '-')} needs a query, and does not apply to a concept")
-    if (
-        not isinstance(getattr(options, "size", None) or 1, int | np.integer)
-        or not 0 < (getattr(options, "size", None) or 1) <= MAX_WINDOW_SIDE
-    ):
-        raise InputError(
-            f"size must be a whole number from 1 to {MAX_WINDOW_SIDE}, not {getattr(options, 'size', None)!r}"
-        )
+    if options.size is not None and options.size not in range(1, MAX_WINDOW_SIDE + 1):
+        raise InputError(f"size must be a whole number from 1 to {MAX_WINDOW_SIDE}, not {options.size!r}")
     applied = apply_concept(source, concept, options.tile_mpp)
     source, concept = applied.source, applied.concept
-    shape = (
-        (getattr(options, "size", None), getattr(options, "size", None))
-        if getattr(options, "size", None)
-        else concept.window
-    )
+    shape = (int(options.size), int(options.size)) if options.size else concept.window
     query = concept_query(applied, shape)
     scope = scope_of(source, options, query)
     marked = marked_cells(source, () if options.include_own else concept.examples)
     sought = seeking(concept.classifier, query.matrix, options, marked)
-    found = find_windows(source, sought, options.k, options, scope)
+    found = find_windows(source, sought, options.k, scope)
     ranking = _scored(concept.classifier, found, found.hits["priority"], "concept")
     if weak := sum(score <= 0.5 for score in ranking.columns["score"]):
         ranking = ranking.noting(f"{weak} of the hits score 0.5 or less, so the concept does not take them.")
@@ -75,7 +67,7 @@ def suggest_tiles(source: Version, concept: Concept, options: Search) -> Hits:
     options = replace(options, per_slide=math.ceil(2 * count / max(len(tiles), 1)))
     sought = seeking(classifier, query.matrix, options, marked_cells(source, concept.examples))
     sought = sought._replace(target=max(classifier.limit, 0), shuffled=True)
-    found = find_windows(source, sought, count, options, scope)
+    found = find_windows(source, sought, count, scope)
     codes = np.array([matrix.codes.item() for matrix in window_codes(source, found)], np.uint64)
     known = [one.mark.codes for one in recall(source, concept.examples)]
     patients = source.snapshot.patients[found.hits["slide"]].astype(np.int64)
@@ -101,7 +93,7 @@ def seeking(classifier: Classifier, query: CodeMatrix, options: Search, marked: 
     return Sought(classifier.tables(), 0, np.array([shape]), fewest, int(options.per_slide), marked, False)
 
 
-def find_windows(source: Version, sought: Sought, count: int, options: Search, scope: Scope) -> Found:
+def find_windows(source: Version, sought: Sought, count: int, scope: Scope) -> Found:
     """The cheapest windows of the whole archive within the caps, exactly. Their priority is their cost."""
 
     def find(count: int, eligible: NDArray[np.bool_]) -> Found:
@@ -111,8 +103,7 @@ def find_windows(source: Version, sought: Sought, count: int, options: Search, s
             hits[name] = values
         return Found(hits, int(source.snapshot.tiles @ eligible), exact=True)
 
-    caps = [Cap(source.snapshot.patients, options.per_patient)] if options.per_patient else []
-    return capped(find, count, caps, scope.eligible)
+    return capped(find, count, scope.caps, scope.eligible)
 
 
 def window_codes(source: Version, found: Found) -> list[CodeMatrix]:
@@ -121,9 +112,7 @@ def window_codes(source: Version, found: Found) -> list[CodeMatrix]:
     wanted = defaultdict(list)
     for number, window in places:
         wanted[number].append(window)
-    chosen = np.zeros(len(source.snapshot.tiles), bool)
-    chosen[list(wanted)] = True
-    shares = source.over_shards(partial(cut_windows, dict(wanted)), chosen)
+    shares = source.over_shards(partial(cut_windows, dict(wanted)), only(source, wanted))
     codes = {place: matrix for share in shares for place, matrix in share.items()}
     return [codes[place] for place in places]
 

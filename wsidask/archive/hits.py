@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from wsidask.archive.concept import Concept
 from wsidask.archive.options import Search
 from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
@@ -156,13 +157,17 @@ class Hits(Rows[Hit]):
     def __init__(self, source: Version, query: Query, options: Search, ranking: Ranking) -> None:
         self.source, self.query, self.options = source, query, options
         self.route = ranking.route
-        """Which of index, scan, c1, c2 and whole ran."""
+        """How they were found: index, scan, c1, c2, whole, refined, concept or suggested."""
+        self.concept = query.given if isinstance(query.given, Concept) else None
+        """The concept that they were found by, if not by a query."""
         self.proposals = ranking.found.proposals
         """How many windows were proposed."""
         self.notes = list(ranking.notes)
         """What a reader of these hits should know."""
         self.distance = "inter-near" if ranking.route == "whole" else options.distance
         """The distance that ranked them. Whole slides are always compared by inter-near."""
+        if self.concept:
+            self.distance = "weighted Hamming"
         self.mpp = query.mpp
         """The query's resolution in µm/px: as its file states, as it was given, or as it was found."""
         self.magnification_found = query.mpp_found
@@ -220,6 +225,15 @@ class Hits(Rows[Hit]):
 
         write_report(self, path)
 
+    def export(self, folder: Location, *, mpp: float | None = None) -> Rows[Row]:
+        """Write each hit as a PNG at `mpp` µm/px, or at the scale searched, and list them in patches.csv.
+
+        It returns that table: each patch's file, slide, place, patient and score, then the metadata.
+        """
+        from wsidask.archive.patches import export_patches
+
+        return export_patches([self], folder, mpp)
+
     def to_geojson(self) -> dict[str, Any]:
         """The hits as features that QuPath imports."""
         from wsidask.reports.geojson import to_geojson
@@ -262,6 +276,12 @@ class Batch(list[Hits]):
 
     def to_pandas(self) -> DataFrame:
         return self.rows().to_pandas()
+
+    def export(self, folder: Location, *, mpp: float | None = None) -> Rows[Row]:
+        """As `Hits.export`, for the hits of all the queries."""
+        from wsidask.archive.patches import export_patches
+
+        return export_patches(self, folder, mpp)
 
     def _repr_html_(self) -> str:
         from wsidask.reports.report import hits_html

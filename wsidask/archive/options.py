@@ -28,6 +28,7 @@ class SearchOptions(TypedDict, total=False):
     patient: str | None
     per: Mapping[str, int] | None
     other: str | Sequence[str] | None
+    size: int | None
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Search:
     """For metadata columns, the most hits from slides that share a value."""
     other: str | Sequence[str] | None = None
     """Metadata columns in which a hit's slide must differ from the query's."""
+    size: int | None = None
+    """For a concept: the side of a hit, in tiles. By default that of its examples, up to 3."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.min_strength, Real) and 0 <= self.min_strength <= 1):

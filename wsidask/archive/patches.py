@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wsidask.archive.files import open_pixels
 from wsidask.archive.rows import Row, Rows, beside, renamed
-from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError, SlideError, StorageError
 from wsidask.plain_text import write_csv
@@ -17,7 +16,7 @@ from wsidask.recipe import check_mpp
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 
 if TYPE_CHECKING:
-    from wsidask.archive.hits import Hit
+    from wsidask.archive.hits import Hit, Hits
 
 TABLE = "patches.csv"
 MAX_SIDE_PX = 8192
@@ -33,9 +32,12 @@ class _Patch(NamedTuple):
     size: tuple[int, int]
 
 
-def export_patches(source: Version, hits: Sequence[Hit], folder: Location, mpp: float | None) -> Rows[Row]:
+def export_patches(answers: Sequence[Hits], folder: Location, mpp: float | None) -> Rows[Row]:
     """Write a PNG for each hit, and then the table. A slide that cannot be read costs only its own."""
     check_mpp(mpp)
+    if not (hits := [hit for answer in answers for hit in answer]):
+        raise InputError("there is no hit to export")
+    source = answers[0].source
     refuse_earlier_export(folder, source.slide_options)
     patches = [
         _patch(number, hit, source.recipe.tile_px, mpp or hit.tile_mpp) for number, hit in enumerate(hits, 1)
@@ -61,10 +63,7 @@ def export_patches(source: Version, hits: Sequence[Hit], folder: Location, mpp: 
     keys = {entry.patient_column for entry in entries.values()} & {"patient"}
     names = beside(_COLUMNS, [column for column in source.columns if column not in keys])
     rows = (
-        Row(
-            _own_values(hit, len(source.columns), patch, mpp, problems.get(hit.slide_id))
-            | renamed(hit.entry.metadata, names)
-        )
+        Row(_own_values(hit, patch, mpp, problems.get(hit.slide_id)) | renamed(hit.entry.metadata, names))
         for hit, patch in zip(hits, patches, strict=True)
     )
     table, text = Rows(rows, [*_COLUMNS, *names.values()]), io.StringIO()
@@ -98,12 +97,8 @@ def _patch(number: int, hit: Hit, tile_px: int, mpp: float) -> _Patch:
     return _Patch(_file_name(number), (hit.x, hit.y, hit.width, hit.height), size)
 
 
-def _own_values(
-    hit: Hit, columns: int, patch: _Patch, mpp: float | None, problem: str | None
-) -> dict[str, Any]:
-    """The score is the hit's own if it has one, and else its strength. It has `columns` of metadata."""
-    own = list(hit)[: len(hit) - columns]
-    score = hit["score"] if "score" in own else hit.get("strength")
+def _own_values(hit: Hit, patch: _Patch, mpp: float | None, problem: str | None) -> dict[str, Any]:
+    score = hit.figures.get("score", hit.figures.get("strength"))
     place = hit.slide_id, *patch.box, mpp or hit.tile_mpp
     values = None if problem else patch.file, *place, hit.entry.patient, score, hit.distance, problem
     return dict(zip(_COLUMNS, values, strict=True))

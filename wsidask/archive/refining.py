@@ -43,7 +43,7 @@ def answer(
         if like or unlike:
             raise InputError("marks refine a query; to add them to a concept, learn it with --concept")
         return search_concept(source, given, options)
-    if getattr(options, "size", None) is not None:
+    if options.size is not None:
         raise InputError("--size is for a concept; the hits of a query have its size")
     query = resolve(source, given, mpp, options.tile_mpp)
     if like or unlike:
@@ -70,10 +70,10 @@ def _refine(
 
     sought = seeking(classifier, query.matrix, options, marked_cells(source, (one.example for one in marked)))
     if not options.whole:
-        sought = sought._replace(shapes=_shapes(query.matrix, getattr(options, "turn", True)))
+        sought = sought._replace(shapes=_shapes(query.matrix, options.turn))
     scope = scope_of(source, options, query)
     scope = scope._replace(eligible=scope.eligible & (source.snapshot.tiles >= sought.fewest_tiles))
-    found = find_windows(source, sought, max(options.k, _CANDIDATES), options, scope)
+    found = find_windows(source, sought, max(options.k, _CANDIDATES), scope)
     windows, scores = window_codes(source, found), classifier.scores(found.hits["priority"])
     if 0 < len(windows) <= _MOST_CANDIDATES:
         scores = spread_marks(marks, [window.codes[window.tissue] for window in windows], scores)
@@ -105,7 +105,7 @@ def _nearest_within(query: CodeMatrix, options: Search, windows: Sequence[CodeMa
         distance=options.distance,
         per_slide=1,
         whole=options.whole,
-        turn=getattr(options, "turn", True),
+        turn=options.turn,
         archive_tiles=sum(window.tiles for window in windows),
     )
     numbers = np.arange(len(windows), dtype=np.int32)

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from wsidask.archive.concept import Concept, Example
+from wsidask.archive.finding import only
 from wsidask.archive.marks import Marked, entry_of, marks_of, recall, resolve_examples
 from wsidask.archive.version import Version
 from wsidask.concepts.accuracy import Accuracy, cross_validate
@@ -80,8 +81,7 @@ def background_of(source: Version) -> Background:
         numbers = np.flatnonzero(source.snapshot.tiles)
         if not len(numbers):
             raise InputError("the archive has no indexed slide")
-        chosen = np.zeros(len(source.snapshot.tiles), bool)
-        chosen[evenly(numbers, _SAMPLE_SLIDES)] = True
+        chosen = only(source, evenly(numbers, _SAMPLE_SLIDES))
         shares = source.over_shards(partial(sample_codes, _SAMPLE_TILES // int(chosen.sum())), chosen)
         by_slide = {number: codes for share in shares for number, codes in share.items()}
         _BACKGROUNDS[source] = Background(np.concatenate([by_slide[number] for number in sorted(by_slide)]))

@@ -7,6 +7,7 @@ import typer
 from typer import BadParameter, Option
 
 from wsidask.cli import options
+from wsidask.cli.concepts import Like, Unlike, WithExamples, load_concept, read_examples
 from wsidask.cli.output import print_rows, print_text
 from wsidask.progress import counted, log
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=WithExamples)
 def search(
     store: options.Store,
     image: Annotated[str | None, Option(metavar="FILE", help="A picture to search for.")] = None,
@@ -30,6 +31,14 @@ def search(
     ] = None,
     annotation: Annotated[
         str | None, Option(metavar="FILE", help="Regions on the slide, a query each.")
+    ] = None,
+    concept: Annotated[
+        str | None, Option(metavar="FILE", help="A concept that `learn` wrote, in place of a query.")
+    ] = None,
+    like: Like = None,
+    unlike: Unlike = None,
+    size: Annotated[
+        int | None, Option(min=1, help="The side of a concept's hits, in tiles. [default: its examples']")
     ] = None,
     k: Annotated[int, Option("-k", min=1, help="How many hits.")] = 20,
     distance: Annotated[
@@ -73,17 +82,25 @@ def search(
     qupath: Annotated[
         str | None, Option(metavar="FOLDER", help="Write a GeoJSON file for each slide that has hits.")
     ] = None,
+    export: Annotated[
+        str | None, Option(metavar="FOLDER", help="Write the hits as PNG patches, with a table of them.")
+    ] = None,
+    export_mpp: Annotated[
+        float | None, Option(help="The patches' µm/px. [default: the scale that was searched]")
+    ] = None,
     scheduler: options.Scheduler = None,
     storage_option: options.StorageOption = None,
     store_option: options.StoreOption = None,
 ) -> None:
-    """Find the regions most like a picture, or like a part of a slide."""
-    if (image is None) == (slide is None):
-        raise BadParameter("give either --image or --slide")
-    if (box or annotation) and (image or (box and annotation)):
+    """Find the regions most like a picture, a part of a slide, or a concept."""
+    if sum(form is not None for form in (image, slide, concept)) != 1:
+        raise BadParameter("give either --image or --slide, or else --concept")
+    if (box or annotation) and (image or concept or (box and annotation)):
         raise BadParameter("--slide takes either --box or --annotation, and --image takes neither")
-    if "" in (image, slide, annotation):
-        raise BadParameter("--image, --slide and --annotation cannot be empty")
+    if (annotation and (like or unlike)) or (export_mpp and not export):
+        raise BadParameter("--like and --unlike refine one query, and --export-mpp needs --export")
+    if "" in (image, slide, annotation, concept):
+        raise BadParameter("--image, --slide, --annotation and --concept cannot be empty")
     corners = options.parse_box(box)
     from wsidask.storage import redact
     from wsidask.tables import parse_where
@@ -109,6 +126,7 @@ def search(
         "min_strength": min_strength,
         "tile_mpp": tile_mpp,
         "turn": not no_turn,
+        "size": size,
     }
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         options.refuse_namesakes(archive, slide)
@@ -116,8 +134,19 @@ def search(
             found = batch = archive.search_annotations(slide, annotation, mpp=mpp, **asked)
             answers, rows = list(batch), batch.rows()
         else:
-            found = hits = archive.search(image=image, slide=slide, box=corners, mpp=mpp, **asked)
+            found = hits = archive.search(
+                load_concept(archive, concept) if concept else image,
+                slide=slide,
+                box=corners,
+                like=read_examples(archive, like),
+                unlike=read_examples(archive, unlike),
+                mpp=mpp,
+                **asked,
+            )
             answers, rows = [hits], hits  # type: ignore[assignment]
+        if export and rows:
+            patches = sum(bool(row.file) for row in found.export(export, mpp=export_mpp))
+            log.info("wrote the hits as patches (%d), with patches.csv, to %s", patches, redact(export))
     if form == "geojson":
         from wsidask.reports.geojson import to_geojson
 
@@ -154,9 +183,10 @@ def parse_caps(terms: list[str]) -> dict[str, int]:
 def tell(hits: Hits, label_column: str | None = None) -> None:
     """Say how the hits were found, and tally their diagnoses."""
     name, (rows, columns) = hits.query.name and f"{hits.query.name}: ", hits.query.matrix.shape
+    kind = "windows" if hits.concept else "a query"
     log.info(
-        "%s%s for a query of %d x %d tiles at %g µm/px (route: %s, %s, proposals: %s)",
-        *(name, counted(len(hits), "hit"), columns, rows, hits.tile_mpp, hits.route),
+        "%s%s for %s of %d x %d tiles at %g µm/px (route: %s, %s, proposals: %s)",
+        *(name, counted(len(hits), "hit"), kind, columns, rows, hits.tile_mpp, hits.route),
         *("exact" if hits.exact else "approximate", f"{hits.proposals:,}"),
     )
     for note in hits.notes:
