@@ -14,14 +14,17 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import imagecodecs
 import numpy as np
+import simplejpeg
 import tifffile
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -103,27 +106,59 @@ def read_cells(opener, cells, cell_px, input_px):
             cv2.resize(tile, (input_px, input_px), interpolation=method)
 
 
+def codec_seconds(action):
+    """The CPU time that an action spends inside libjpeg-turbo and OpenJPEG."""
+    spent = []
+
+    def timed(function):
+        def call(*arguments, **options):
+            start = time.thread_time()
+            result = function(*arguments, **options)
+            spent.append(time.thread_time() - start)
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for owner, name in (
+            (simplejpeg, "decode_jpeg"),
+            (imagecodecs, "jpeg2k_decode"),
+            (Jpeg2KImageFile, "load"),
+        ):
+            patches.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        action()
+    return sum(spent)
+
+
 def compare(path, input_px):
     with open_slide(path) as slide:
-        mask_s, tissue = least(lambda: Tiling(slide, Recipe(), slide.mpp, input_px).tissue)
-        tiling, cells = Tiling(slide, Recipe(), slide.mpp, input_px), np.argwhere(tissue).tolist()
-        tiling.tissue = tissue
-        ours_s, _ = least(lambda: sum(len(tiles) for _, tiles in tiling.batches()))
+        mask_s, _ = least(lambda: Tiling(slide, Recipe(), slide.mpp, input_px).tissue)
+        tiling = Tiling(slide, Recipe(), slide.mpp, input_px)
+        cells = np.argwhere(tiling.tissue).tolist()
+
+        def read():
+            return sum(len(tiles) for _, tiles in tiling.batches())
+
+        ours_s, codec_s = least(read)[0], min(codec_seconds(read) for _ in range(3))
         cell_px, shrink = Recipe().cell_px(slide.mpp), slide.views(256 / slide.mpp / input_px)[0].shrink
     theirs_s = {
         name: least(lambda opener=opener: read_cells(opener, cells, cell_px, input_px), repeats=2)[0]
         for name, opener in rivals(str(path)).items()
     }
-    ms = " | ".join(f"{1e3 * seconds / len(cells):.2f}" for seconds in (*theirs_s.values(), ours_s, mask_s))
-    print(
-        f"| {path.name} | {input_px} | 1/{shrink} | {ms} | {min(theirs_s.values()) / ours_s:.1f}x |",
-        flush=True,
+    ms = " | ".join(
+        f"{1e3 * seconds / len(cells):.2f}" for seconds in (*theirs_s.values(), ours_s, codec_s, mask_s)
     )
+    ratios = " | ".join(f"{min(theirs_s.values()) / seconds:.1f}x" for seconds in (ours_s, codec_s))
+    print(f"| {path.name} | {input_px} | 1/{shrink} | {ms} | {ratios} |", flush=True)
 
 
 def readers(folder, data):
     print("CPU ms a tissue tile. The other readers are given the mask.\n")
-    print("| slide | tile px | scaled | OpenSlide | tiffslide | fastslide | wsidask | its mask | speed-up |")
+    print(
+        "| slide | tile px | scaled | OpenSlide | tiffslide | fastslide | wsidask | its codec | its mask |",
+        end="",
+    )
+    print(" speed-up | were only the codec to run |")
     for name, settings in SLIDES.items():
         for input_px in 256, 128:
             compare(mosaic.build(folder / name, data, **settings), input_px)

@@ -45,6 +45,13 @@ def test_pages_of_different_tissue_are_scenes(tmp_path, second, options):
     assert_scenes(write_pages(tmp_path / "x.tif", [A, second], **options), [A, second])
 
 
+def test_a_second_scan_under_a_scanners_description(tmp_path):
+    pages = [A, reduced(A, 4), B, reduced(B, 4)]
+    assert_scenes(
+        write_pages(tmp_path / "x.svs", pages, None, description="Aperio |MPP = 1"), [A, B], levels=2
+    )
+
+
 def test_sections_of_one_outline_are_still_two_scenes(tmp_path):
     first, second = (
         np.pad(image[:200, :300], ((156, 156), (234, 234), (0, 0)), constant_values=242) for image in (A, B)

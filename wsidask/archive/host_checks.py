@@ -18,8 +18,7 @@ import numpy as np
 from wsidask.encoding import Model
 from wsidask.errors import SlideError, SlideSetupError, StoreError, WsidaskError
 from wsidask.ingest.decoders import isolated
-from wsidask.slides import SlideFile, digest, open_slide
-from wsidask.slides.pixels import Pixels
+from wsidask.slides import Pixels, SlideFile, digest, open_slide
 from wsidask.storage import StorageOptions, redact
 from wsidask.store import manifest as manifests
 from wsidask.store.objects import UNFINISHED, Objects

@@ -17,7 +17,7 @@ from wsidask.slides.chunks import TRUNCATED, ChunkedLevel, Decoder, Layout
 from wsidask.slides.codecs import NOT_RGB, decode_jpeg2000, jpeg_decoder
 from wsidask.slides.depth import probed_bits
 from wsidask.slides.header_stream import HeaderStream
-from wsidask.slides.level import LateLevel, Level
+from wsidask.slides.level import LazyLevel, Level
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import JoinedSource, Source
 from wsidask.slides.rgb import Pixels, from_ycbcr, shrunk, to_rgb
@@ -64,7 +64,7 @@ class Frames:
     def level(self, plane: int) -> Level:
         """One focal plane. Its table of frames is not read until it is used."""
         self._check()
-        return LateLevel(*self.size, partial(self._chunked, plane))
+        return LazyLevel(*self.size, partial(self._chunked, plane))
 
     def _check(self) -> None:
         header, syntax = self.header, self.header.file_meta.TransferSyntaxUID

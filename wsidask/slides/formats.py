@@ -10,13 +10,13 @@ from wsidask.slides.discovery import stat
 from wsidask.slides.files import DICOM_MAGIC, TIFF_MAGIC, SlideFile
 from wsidask.slides.kinds import OPENSLIDE_SUFFIXES, TIFFS, UNREAD_SUFFIXES
 from wsidask.slides.level import MemoryLevel
+from wsidask.slides.openslide_formats import open_with_openslide
 from wsidask.slides.picture import open_bitmap, open_jpeg, open_png
 from wsidask.slides.quiet import quietly
 from wsidask.slides.ranges import Source
 from wsidask.slides.rgb import to_rgb
 from wsidask.slides.scenes import pick
 from wsidask.slides.slide import Slide
-from wsidask.slides.stitched import open_stitched
 from wsidask.slides.tiff import OverlappingTiles, open_tiff
 from wsidask.storage import Location, StorageOptions
 
@@ -62,7 +62,7 @@ def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources
             "convert or export the slide to SVS, OME-TIFF or DICOM, such as with its scanner's software"
         )
     if file.suffix in OPENSLIDE_SUFFIXES:
-        return open_stitched(file, OPENSLIDE_SUFFIXES[file.suffix], resources)
+        return open_with_openslide(file, OPENSLIDE_SUFFIXES[file.suffix], resources)
     sources = [source_of(member) for member in file.members or [file]]
     source = max(sources, key=lambda source: source.size)
     if file.suffix in TIFFS:
@@ -78,7 +78,7 @@ def _open(file: SlideFile, options: StorageOptions | None, scene: int, resources
         try:
             return open_tiff(source, file.suffix, scene)
         except OverlappingTiles as vendor:
-            return open_stitched(file, str(vendor), resources)
+            return open_with_openslide(file, str(vendor), resources)
     if head.startswith(b"\x89PNG"):
         return open_png(source, head)
     if head.startswith(b"\xff\xd8\xff"):

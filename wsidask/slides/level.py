@@ -76,7 +76,7 @@ class MemoryLevel(Level):
         return self._by_shrink[shrink]
 
 
-class LateLevel(Level):
+class LazyLevel(Level):
     """A level whose index of chunks is costly to find, so that this waits until the level is used."""
 
     def __init__(self, width_px: int, height_px: int, find: Callable[[], Level]) -> None:

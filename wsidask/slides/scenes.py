@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from wsidask.errors import SlideError
-from wsidask.slides.level import LateLevel, Level, downsample_between
+from wsidask.slides.level import LazyLevel, Level, downsample_between
 from wsidask.slides.probes import sharpest, show_same_tissue
 
 MAX_SCENES = 500
@@ -65,7 +65,7 @@ class Scene:
             if levels and len(images) < depth and downsample[0] < FOCUS_SHOWS_BELOW:
                 continue  # It may lack the sharp plane.
             planes = [image.level for image in images]
-            levels.append(LateLevel(*size, partial(sharpest, planes)) if len(planes) > 1 else planes[0])
+            levels.append(LazyLevel(*size, partial(sharpest, planes)) if len(planes) > 1 else planes[0])
             levels[-1].downsample = downsample
         return levels
 

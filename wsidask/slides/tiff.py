@@ -108,14 +108,17 @@ def _scenes(pages: list[Any], description: str, source: Source) -> tuple[str, li
             image.stated_downsample = (float(round(spacing / spacings[0])),) * 2
         scene.mpp = mpp or scene.mpp
         return "philips", [scene]
-    if description.startswith("Aperio"):
-        return "aperio", [_scene(planes if pages[0].is_tiled else planes[:1], source, is_svs=True)]
-    is_svs = bool(re.search(r"\|\s*(MPP|AppMag)\s*=", description))
-    bits = _depth_of(planes, source)
+    is_aperio, bits = description.startswith("Aperio"), _depth_of(planes, source)
+    is_svs = is_aperio or bool(re.search(r"\|\s*(MPP|AppMag)\s*=", description))
+    if is_svs and not pages[0].is_tiled:
+        planes = planes[:1]  # The rest are its thumbnail and its label, which nothing else tells apart.
     parts = [_scene([plane], source, is_svs, bits) for plane in planes]
     for part in parts:
-        part.mpp = part.mpp or (parts[0].mpp if description.startswith("ImageJ") else None)
-    return "tiff", _separated(parts)
+        is_smaller = part.images[0].area < parts[0].images[0].area
+        part.is_reduced |= is_svs and is_smaller  # These files do not flag their levels.
+        if description.startswith("ImageJ") or (is_svs and not is_smaller):
+            part.mpp = part.mpp or parts[0].mpp
+    return "aperio" if is_aperio else "tiff", _separated(parts)
 
 
 def _colour_planes(pages: Sequence[Any]) -> list[Sequence[Any]]:

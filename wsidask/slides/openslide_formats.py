@@ -18,7 +18,7 @@ from wsidask.slides.slide import Slide
 SAFE_OPENSLIDE = (4, 0, 1)
 
 
-def open_stitched(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
+def open_with_openslide(file: SlideFile, vendor: str, resources: ExitStack) -> Slide:
     if file.suffix == ".mrxs" and len(file.members) < 2:
         raise SlideError("the MIRAX slide's data folder, of the same name and beside it, is missing")
     if "://" in file.address:
