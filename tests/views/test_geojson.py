@@ -17,7 +17,7 @@ def test_features_have_the_form_that_qupath_reads(hits):
         assert ring[0] == ring[-1]
         assert shapely.Polygon(ring).equals(shapely.box(hit.x, hit.y, hit.x + hit.width, hit.y + hit.height))
         assert (properties["objectType"], properties["slide_id"]) == ("annotation", hit.slide_id)
-        assert properties["measurements"] == {"rank": hit.rank, "distance": hit.distance}
+        assert properties["measurements"] == {name: hit[name] for name in ("rank", "distance", "strength")}
         assert properties["classification"] == {"name": hit.diagnosis}
         assert {type(value) for value in properties["metadata"].values()} == {str}
 

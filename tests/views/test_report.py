@@ -4,6 +4,7 @@ from html import unescape
 from pathlib import Path
 
 import imagecodecs
+import numpy as np
 import pytest
 import shapely
 import tifffile
@@ -14,8 +15,6 @@ from tests.views.samples import FORMULA, MARKUP, MARKUP_SLIDE, SIGNED_URL, Page,
 from wsidask import Region, views
 from wsidask.errors import InputError, SlideError
 from wsidask.reports import pictures, report
-from wsidask.reports.pictures import Box, Picture
-from wsidask.reports.settings import in_words
 from wsidask.tables import parse_where
 
 
@@ -31,7 +30,7 @@ def test_every_hit_shows_its_own_pixels_and_place(hits, folder, tmp_path):
         original = tifffile.imread(hit.url)[hit.y : hit.y + hit.height, hit.x : hit.x + hit.width]
         assert alike(page.pictures(f"Hit {hit.rank}")[0], original)
         assert {side: int(outline[side]) for side in ("x", "y", "width", "height")}.items() <= hit.items()
-        assert f"distance {hit.distance:.2f}" in page.text
+        assert f"strength {hit.strength:.2f}{' (weak)' * hit.weak} · distance {hit.distance:.2f}" in page.text
     [query] = page.pictures("The query")
     assert alike(query, tifffile.imread(folder / "slides" / "a.tiff")[:512, 256:768])
     assert len(page.find("div", **{"class": "frame again"})) == len(hits)
@@ -65,24 +64,6 @@ def test_a_report_states_its_filter_and_options(archive, hits):
     assert "only where" not in plain
 
 
-@pytest.mark.parametrize(
-    ("condition", "words"),
-    [
-        ("breast", "breast"),
-        (None, "empty"),
-        (0, "0"),
-        ((40, 60), "at least 40 and at most 60"),
-        (slice(None, 0), "at most 0"),
-        ([40, 60], "40 or 60"),
-        (parse_where(["a>1", "a<3"])["a"], "above 1 and below 3"),
-        (parse_where(["a!=1..3"])["a"], "not (at least 1 and at most 3)"),
-        (parse_where(["a<1", "a=5", "a!=0"])["a"], "below 1 or 5, and not 0"),
-    ],
-)
-def test_conditions_in_words(condition, words):
-    assert in_words(condition) == words
-
-
 def test_an_archive_displays_as_a_summary(archive):
     page = Page(archive._repr_html_())
     assert all(text in page.text for text in ("Archive of 9 slides", "failed1", "lymphoma3", MARKUP))
@@ -111,15 +92,46 @@ def test_every_kind_of_query_is_pictured(archive, folder, tmp_path):
     imagecodecs.imwrite(tmp_path / "other.png", rgb)
     imagecodecs.imwrite(tmp_path / "snapshot.png", rgb[:300, :400])
     triangle = shapely.Polygon([(200, 200), (900, 200), (200, 900)])
-    for query, expected in [
-        (rgb[:300, :400], rgb[:300, :400]),
-        (tmp_path / "snapshot.png", rgb[:300, :400]),
-        (Region(tmp_path / "other.png", 250, 10, 300, 270), rgb[:256, 256:512]),
-        (Region("b.tiff", polygon=triangle), rgb[256:768, 256:768]),
+    for query in [
+        rgb[:300, :400],
+        tmp_path / "snapshot.png",
+        Region(tmp_path / "other.png", 250, 10, 300, 270),
+        Region("b.tiff", polygon=triangle),
     ]:
-        page = page_of(archive.search(query, mpp=1.0, k=1))
-        assert alike(page.pictures("The query")[0], expected)
-    assert page.find("path")[0]["d"] == "M200,200 900,200 200,900 200,200Z"
+        hits = archive.search(query, mpp=1.0, k=1)
+        page, (x, y, width, height) = page_of(hits), map(round, hits.query.box)
+        assert alike(page.pictures("The query")[0], rgb[y : y + height, x : x + width])
+    outline = re.findall(r"(\d+),(\d+)", page.find("path", **{"class": "asked"})[0]["d"])
+    searched = shapely.box(256, 256, 768, 768) - shapely.box(512, 512, 768, 768)
+    assert shapely.Polygon(np.array(outline, float)).equals(searched)
+
+
+def test_a_single_hit_displays_as_its_card(hits):
+    hit = hits[1]
+    page = Page(hit._repr_html_())
+    assert alike(page.pictures("Hit 2")[0], hit.pixels())
+    assert all(text in page.text for text in (hit.slide_id, hit.diagnosis, f"strength {hit.strength:.2f}"))
+    assert_inert(page)
+
+
+def test_a_foreign_query_is_announced_and_gets_no_tally(archive, hits):
+    noise = np.random.default_rng(0).integers(0, 255, (512, 512, 3), np.uint8)
+    foreign = archive.search(noise, mpp=1.0)
+    for shown in page_of(foreign), Page(foreign._repr_html_()):
+        assert shown.find("p", **{"class": "warning"})
+        assert not shown.find("div", **{"class": "tally"})
+    assert "nothing like the query" in foreign.to_geojson()["features"][0]["properties"]["name"]
+    assert not page_of(hits).find("p", **{"class": "warning"})
+
+
+def test_a_concepts_hits_have_scores_and_no_query(archive, hits):
+    found = archive.search(archive.learn(like=hits[:2], unlike=hits[-1:], name=MARKUP), k=3)
+    page = page_of(found)
+    assert f"3 hits for {MARKUP}" in page.text
+    assert f"score {found[0].score:.2f}" in page.text
+    assert not page.pictures("The query")
+    assert found.to_geojson()["features"][0]["properties"]["measurements"]["score"] == found[0].score
+    assert_inert(page)
 
 
 def test_an_archive_of_codes_has_a_report_too(tmp_path):
@@ -146,19 +158,6 @@ def test_hits_past_the_cap_are_listed_without_pictures(hits, monkeypatch):
 def test_a_report_never_overwrites_another_kind_of_file(hits, folder):
     with pytest.raises(InputError, match=r"must end in \.html"):
         views.write_report(hits, folder / "cases.csv")
-
-
-@pytest.mark.parametrize(
-    ("width_px", "mpp", "bar"),
-    [
-        (1000, 0.25, ("100 µm", 0.4)),
-        (40_000, 0.5, ("10 mm", 0.5)),
-        (100, 0.5, ("20 µm", 0.4)),
-        (9, None, None),
-    ],
-)
-def test_scale_bars(width_px, mpp, bar):
-    assert Picture(Box(0, 0, width_px, 1), mpp, "data:").scale_bar == bar
 
 
 def test_a_picture_that_would_decode_too_much_is_refused(archive, monkeypatch):

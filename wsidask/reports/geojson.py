@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from wsidask import labels
+from wsidask.reports import wording
+from wsidask.reports.frames import Box
 from wsidask.reports.pages import answers, storage_options, write_text
 from wsidask.storage import Location, absolute
 
@@ -21,7 +23,7 @@ def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str,
     for number, answer in enumerate(answers(hits), 1):
         column = labels.label_column(answer.source.columns, label_column)
         query = answer.query.name or ("" if answer is hits else str(number))
-        features += [_feature(hit, column, query) for hit in answer]
+        features += [_feature(hit, answer, column, query) for hit in answer]
     return _collection(features)
 
 
@@ -49,27 +51,31 @@ def file_name(slide_id: str) -> str:
     return "".join(c if c.isalnum() else quote(c, safe=" ()+,") for c in slide_id) + ".hits.geojson"
 
 
+def class_name(label: str) -> str:
+    """QuPath refuses a line break in a class, and takes a colon to begin a subclass."""
+    return " ".join(label.replace(":", " ").split())
+
+
 def _collection(features: list[Feature]) -> dict[str, Any]:
     return {"type": "FeatureCollection", "features": features}
 
 
-def _feature(hit: Hit, label_column: str | None, query: str) -> Feature:
-    left, top = hit.x - hit.entry.origin_px[0], hit.y - hit.entry.origin_px[1]
-    right, bottom = left + hit.width, top + hit.height
-    row = {**hit, "query": query or None}
+def _feature(hit: Hit, answer: Hits, label_column: str | None, query: str) -> Feature:
+    row = {**hit, "query": query or None, **wording.method(answer)}
+    doubt = " (nothing like the query)" if answer.foreign else " (weak)" if hit.weak else ""
     properties = {
         "objectType": "annotation",
-        "name": f"Hit {hit.rank}{query and f' for {query}'} on {hit.slide_id}",
+        "name": f"Hit {hit.rank}{query and f' for {query}'} on {hit.slide_id}{doubt}",
         "isLocked": True,
-        "measurements": {"rank": hit.rank, "distance": hit.distance},
+        "measurements": {"rank": hit.rank, **{name: n for name, n in hit.figures.items() if n is not None}},
         "metadata": {name: str(value) for name, value in row.items() if value is not None},
         **{name: hit[name] for name in ("slide_id", "url", "rank", "distance")},
     }
     label = labels.label_in(hit.entry.metadata, label_column) or ""
-    # QuPath refuses a line break in a class, and takes a colon to begin a subclass.
-    if name := " ".join(label.replace(":", " ").split()):
+    if name := class_name(label):
         properties["classification"] = {"name": name}
-    ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+    corners, (left, top) = hit.outline or Box(hit.x, hit.y, hit.width, hit.height).ring, hit.entry.origin_px
+    ring = [[x - left, y - top] for x, y in (*corners, corners[0])]
     return {
         "type": "Feature",
         "geometry": {"type": "Polygon", "coordinates": [ring]},

@@ -1,6 +1,7 @@
 """Filling in the HTML templates, and writing what comes out."""
 
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import jinja2
 from wsidask.errors import InputError
 from wsidask.labels import label_column, label_in, spellings
 from wsidask.progress import counted
+from wsidask.reports import wording
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
 
@@ -16,15 +18,18 @@ if TYPE_CHECKING:
     from wsidask.archive.archive import Archive
     from wsidask.archive.hits import Batch, Hits
 
-_HERE = Path(__file__).parent
+STYLE = Path(__file__).with_name("templates") / "style.css"
+"""The styles that documents share with the viewer."""
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader([_HERE / "templates", _HERE.parent / "views" / "viewer" / "static"]),
+    loader=jinja2.FileSystemLoader(STYLE.parent),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.globals["version"] = __version__
+_TEMPLATES.globals["now"] = lambda: f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
+_TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters["thousands"] = "{:,}".format
 _TEMPLATES.filters["counted"] = counted
 
@@ -39,7 +44,7 @@ def archive_html(archive: Archive) -> str:
     column = label_column(status["columns"])
     labels = [label for entry in archive.entries.values() if (label := label_in(entry.metadata, column))]
     tally = Counter(map(spellings(labels).__getitem__, labels))
-    return render("archive.html", status=status, tally=dict(tally.most_common()))
+    return render("archive.html", status=status, tally=[(label, n, n) for label, n in tally.most_common()])
 
 
 def html_path(path: Location) -> str:

@@ -1,4 +1,4 @@
-"""Pictures of slides, at a size fit for a page."""
+"""Pixels of slides, at a size fit for a page."""
 
 import base64
 import math
@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+import cv2
 import imagecodecs
+import numpy as np
 
 from wsidask.errors import SlideError, WsidaskError
-from wsidask.slides import Slide
-from wsidask.slides.pixels import Pixels
+from wsidask.reports.frames import ROW_GAP, Box, Frame, Strip
+from wsidask.slides import Pixels, Slide, white
 from wsidask.storage import redact
 
 if TYPE_CHECKING:
@@ -24,42 +26,27 @@ MAX_DECODED_PIXELS = 1 << 29
 """For one picture. Only a wide view of a large slide that has no pyramid needs more."""
 
 
-class Box(NamedTuple):
-    """In level-0 pixels."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-
-
 @dataclass(frozen=True)
 class Picture:
-    """A box of a slide as a data URI, or the reason why there is none."""
+    """A frame's pixels as a data URI, or the reason why there are none."""
 
-    box: Box
-    mpp: float | None = None
+    frame: Frame
     uri: str = ""
     reason: str = ""
-
-    @property
-    def scale_bar(self) -> tuple[str, float] | None:
-        """A round length and its share of the picture's width, which is at most a half."""
-        if not self.mpp or not self.uri:
-            return None
-        width_um = self.box.width * self.mpp
-        decade = 10 ** math.floor(math.log10(width_um / 2))
-        length_um = decade * next((step for step in (5, 2) if step * decade <= width_um / 2), 1)
-        return f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} µm", length_um / width_um
 
 
 def whole(slide: Slide | Entry) -> Box:
     return Box(0, 0, slide.width_px, slide.height_px)
 
 
-def read(slide: Slide, box: Box, max_px: int) -> Pixels:
-    """The box, scaled down to at most `max_px` a side."""
-    downsample = max(1, box.width / max_px, box.height / max_px)
+def read(slide: Slide, part: Box | Strip, max_px: int) -> Pixels:
+    """A box, or a strip folded into rows, scaled down to at most `max_px` a side."""
+    if isinstance(part, Strip):
+        return _read_folded(slide, part, max_px)
+    return _read_box(slide, part, max(1, part.width / max_px, part.height / max_px))
+
+
+def _read_box(slide: Slide, box: Box, downsample: float) -> Pixels:
     level = slide.views(downsample)[0].level
     area = min(box.width, slide.width_px) * min(box.height, slide.height_px)
     if area / math.prod(level.downsample) > MAX_DECODED_PIXELS:
@@ -68,8 +55,28 @@ def read(slide: Slide, box: Box, max_px: int) -> Pixels:
     return slide.read_region(*box, width, height)
 
 
-def read_or_explain(opener: Callable[[], Slide], asked: Sequence[tuple[Box, int]]) -> list[Pixels | str]:
-    """For each box and size, its pixels or the reason why they cannot be had. The reads overlap."""
+def _read_folded(slide: Slide, strip: Strip, max_px: int) -> Pixels:
+    """Each piece is read by its own bounding box, and turned to lie from left to right."""
+    downsample = max(1, max(strip.folded) / max_px)
+    piece = np.array([strip.length / strip.rows, strip.width])
+    size = np.maximum(1, piece // downsample).astype(int)
+    cos, sin = math.cos(math.radians(strip.degrees)), math.sin(math.radians(strip.degrees))
+    axes = np.array([[cos, -sin], [sin, cos]])
+    reach, gap = np.abs(axes) @ piece, white(int(size[1] * ROW_GAP), size[0])
+    rows = []
+    for row in range(strip.rows):
+        centre = strip[:2] + axes[:, 0] * piece[0] * (row - (strip.rows - 1) / 2)
+        around = _read_box(slide, Box(*(centre - reach / 2), *reach), downsample)
+        extent = np.array(around.shape[1::-1])
+        turn = (extent / reach)[:, None] * axes * (piece / size)
+        matrix = np.column_stack([turn, (extent - 1) / 2 - turn @ (size - 1) / 2])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        rows += [cv2.warpAffine(around, matrix, size.tolist(), None, flags, cv2.BORDER_REPLICATE), gap]
+    return np.vstack(rows[:-1], dtype=np.uint8)
+
+
+def read_or_explain(opener: Callable[[], Slide], asked: Sequence[tuple[Frame, int]]) -> list[Pixels | str]:
+    """For each frame and size, its pixels or the reason why they cannot be had. The reads overlap."""
     try:
         with opener() as slide, ThreadPoolExecutor(PARALLEL_READS) as pool:
             return list(pool.map(partial(_read_or_explain, slide), asked))
@@ -77,9 +84,10 @@ def read_or_explain(opener: Callable[[], Slide], asked: Sequence[tuple[Box, int]
         return [redact(str(error))] * len(asked)
 
 
-def _read_or_explain(slide: Slide, asked: tuple[Box, int]) -> Pixels | str:
+def _read_or_explain(slide: Slide, asked: tuple[Frame, int]) -> Pixels | str:
+    frame, max_px = asked
     try:
-        return read(slide, *asked)
+        return read(slide, frame.strip or frame.box, max_px)
     except (WsidaskError, OSError) as error:
         return redact(str(error))
 
@@ -88,7 +96,7 @@ def jpeg(pixels: Pixels) -> bytes:
     return bytes(imagecodecs.jpeg8_encode(pixels, level=85))
 
 
-def embedded(pixels: Pixels | str, box: Box, mpp: float | None) -> Picture:
+def embedded(pixels: Pixels | str, frame: Frame) -> Picture:
     if isinstance(pixels, str):
-        return Picture(box, mpp, reason=pixels)
-    return Picture(box, mpp, "data:image/jpeg;base64," + base64.b64encode(jpeg(pixels)).decode())
+        return Picture(frame, reason=pixels)
+    return Picture(frame, "data:image/jpeg;base64," + base64.b64encode(jpeg(pixels)).decode())

@@ -1,160 +1,118 @@
 """Hits as a gallery: a page of its own, or part of a notebook."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import partial
-from html import escape
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from wsidask import labels
 from wsidask.errors import WsidaskError
-from wsidask.matrix import CodeMatrix
-from wsidask.region import Region, bounding_window, grid_shape
-from wsidask.reports.pages import answers, html_path, render, storage_options, write_text
-from wsidask.reports.pictures import PARALLEL_SLIDES, Box, Picture, embedded, read_or_explain, whole
-from wsidask.reports.settings import settings
-from wsidask.slides import Slide, image_slide, open_slide
-from wsidask.storage import Location, public_url, redact
+from wsidask.progress import counted
+from wsidask.region import Region
+from wsidask.reports import wording
+from wsidask.reports.frames import Box, Frame, Ring, outline_of
+from wsidask.reports.gallery import Card, Place, Section, gallery_html
+from wsidask.reports.pages import answers, html_path, storage_options, write_text
+from wsidask.reports.pictures import whole
+from wsidask.storage import Location
 
 if TYPE_CHECKING:
     from wsidask.archive.hits import Batch, Hit, Hits
-    from wsidask.archive.version import Version
+    from wsidask.queries.query import Query
 
 REPORT_PICTURES, REPORT_PX = 500, 512
 NOTEBOOK_PICTURES, NOTEBOOK_PX = 40, 320
-THUMBNAIL_PX = 256
-
-
-@dataclass(frozen=True)
-class Place:
-    """A region's picture, and the thumbnail of the slide that it lies on."""
-
-    picture: Picture
-    thumbnail: Picture | None = None
-    outline: str = ""
-    """The polygon that was drawn, as an SVG path in level-0 pixels."""
-
-
-@dataclass(frozen=True)
-class Section:
-    """One query and its hits, of which the first few or all have a place."""
-
-    hits: Hits
-    subject: str
-    query: Place
-    places: list[Place]
-    label_column: str | None
-
-    @property
-    def settings(self) -> dict[str, str | None]:
-        return settings(self.hits)
 
 
 def write_report(hits: Hits | Batch, path: Location, label_column: str | None = None) -> None:
-    """Write one self-contained HTML page, with the query beside each hit."""
+    """Write one self-contained HTML page, with the query beside each hit.
+
+    `label_column` is the metadata column with the diagnosis, if it has no usual name.
+    """
     write_text(html_path(path), report_html(hits, label_column), storage_options(hits))
 
 
 def report_html(hits: Hits | Batch, label_column: str | None = None) -> str:
-    sections = _sections(answers(hits), label_column, REPORT_PICTURES, REPORT_PX)
-    return render("report.html", sections=sections, complete=True)
+    snapshots = [answer.source.snapshot for answer in answers(hits)]
+    archives = [wording.archive_name(each.objects.url, each.manifest.version) for each in snapshots]
+    sections = [section_of(answer, label_column) for answer in answers(hits)]
+    return sections_html("Similar regions", list(dict.fromkeys(archives)), sections)
+
+
+def sections_html(title: str, archives: Sequence[str], sections: Sequence[Section]) -> str:
+    """A report of any sections."""
+    return gallery_html(
+        "report.html", sections, REPORT_PICTURES, REPORT_PX, title=title, archives=archives, complete=True
+    )
 
 
 def hits_html(hits: Hits | Batch) -> str:
     """The gallery for a notebook, with fewer and smaller pictures."""
     every = answers(hits)
-    sections = _sections(every[:NOTEBOOK_PICTURES], None, NOTEBOOK_PICTURES, NOTEBOOK_PX)
-    return render("notebook.html", sections=sections, complete=False, omitted=len(every) - len(sections))
+    sections = [section_of(answer, None) for answer in every[:NOTEBOOK_PICTURES]]
+    omitted = len(every) - len(sections)
+    return gallery_html(
+        "notebook.html", sections, NOTEBOOK_PICTURES, NOTEBOOK_PX, complete=False, omitted=omitted
+    )
 
 
 def hit_html(hit: Hit) -> str:
-    return f"<pre>{escape(repr(hit))}</pre>"
+    """One hit's card, for a notebook."""
+    column = labels.label_column(hit.entry.metadata)
+    card = _card(hit, labels.label_in(hit.entry.metadata, column))
+    section = Section(subject="", cards=[card], label_column=column)
+    return gallery_html("hit.html", [section], 1, REPORT_PX)
 
 
-def _sections(batch: Sequence[Hits], label_column: str | None, pictures: int, max_px: int) -> list[Section]:
-    columns = [labels.label_column(hits.source.columns, label_column) for hits in batch]
-    each = max(1, pictures // max(1, len(batch)))
-    by_slide: dict[tuple[Version, str], list[Hit]] = defaultdict(list)
-    for hits in batch:
-        for hit in hits[:each]:
-            by_slide[hits.source, hit.slide_id].append(hit)
-    with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
-        queries = pool.map(partial(_query_place, max_px=max_px), batch)
-        pending = {key: pool.submit(_hit_places, key[0], found, max_px) for key, found in by_slide.items()}
-        places = {key: iter(future.result()) for key, future in pending.items()}
-    return [
-        Section(
-            hits, _subject(hits), query, [next(places[hits.source, h.slide_id]) for h in hits[:each]], column
-        )
-        for hits, query, column in zip(batch, queries, columns, strict=True)
-    ]
+def section_of(hits: Hits, label_column: str | None) -> Section:
+    column, query = labels.label_column(hits.source.columns, label_column), hits.query
+    place = _query_place(query)
+    facts: dict[str, object] = {**query.own.metadata} if query.own else {}
+    if place:
+        facts["place"] = wording.corner(place.frame.box) if place.extent else None
+        facts["tissue"] = counted(query.matrix.tiles, "tile")
+    return Section(
+        subject=wording.subject(query),
+        cards=[_card(hit, label) for hit, label in zip(hits, hits.labels(column), strict=True)],
+        query=place,
+        query_facts=facts,
+        label_column=column,
+        tally=hits.tally(column),
+        warning=wording.warning(hits),
+        notes=hits.notes,
+        settings=wording.settings(hits),
+    )
 
 
-def _hit_places(source: Version, hits: Sequence[Hit], max_px: int) -> list[Place]:
-    boxes = [Box(hit.x, hit.y, hit.width, hit.height) for hit in hits]
-    entry = hits[0].entry
-    return _places(partial(source.open_slide, entry), whole(entry), boxes, entry.mpp, max_px)
+def hit_frame(hit: Hit) -> Frame:
+    box = Box(hit.x, hit.y, hit.width, hit.height)
+    return Frame.around(box, hit.entry.mpp, (outline,) if (outline := slanted_outline(hit)) else ())
 
 
-def _places(
-    opener: Callable[[], Slide], extent: Box, boxes: Sequence[Box], mpp: float | None, max_px: int
-) -> list[Place]:
-    overview, *regions = read_or_explain(opener, [(extent, THUMBNAIL_PX), *((box, max_px) for box in boxes)])
-    thumbnail = embedded(overview, extent, mpp)
-    return [Place(embedded(pixels, box, mpp), thumbnail) for pixels, box in zip(regions, boxes, strict=True)]
+def slanted_outline(hit: Hit) -> Ring | None:
+    """The corners of a hit that does not fill its box. One that was turned by a right angle does."""
+    return hit.outline if hit.to_region().polygon else None
 
 
-def _query_place(hits: Hits, max_px: int) -> Place:
-    source, query, given = hits.source, hits.query, hits.query.given
-    blank = Box(0, 0, *query.matrix.shape[::-1])
-    if isinstance(given, CodeMatrix):
-        return Place(Picture(blank, reason="the query was given as codes"))
-    if isinstance(given, np.ndarray):
-        opener = partial(image_slide, given)
-    elif query.own and isinstance(given, Region) and not query.own.imported:
-        opener = partial(source.open_slide, query.own)
-    else:
-        opener = partial(open_slide, _location(given), source.slide_options)
-    if query.own and query.own.cell_px:
-        extent, cell_px = whole(query.own), query.own.cell_px
-    else:
-        try:
-            with opener() as slide:
-                extent, cell_px = whole(slide), source.recipe.cell_px(query.mpp or 1)
-        except (WsidaskError, OSError) as error:
-            return Place(Picture(blank, reason=redact(str(error))))
-    if not isinstance(given, Region) or given.bounds is None:
-        return Place(embedded(read_or_explain(opener, [(extent, max_px)])[0], extent, query.mpp))
-    [place] = _places(opener, extent, [searched_box(given, extent, cell_px)], query.mpp, max_px)
-    return replace(place, outline=_outline(given))
+def query_frame(query: Query) -> Frame | None:
+    """The tiles that were searched. None if the query has no pixels."""
+    if query.box is None:
+        return None
+    box = Box(*map(round, query.box))
+    if query.whole:
+        return Frame(box, query.mpp)
+    return Frame.around(box, query.mpp, outline_of(query.matrix.tissue, Box(*query.box)))
 
 
-def searched_box(region: Region, extent: Box, cell_px: float) -> Box:
-    """The whole tiles that stand for a region. A hit covers as much tissue."""
-    size = int(extent.width), int(extent.height)
-    row, column, rows, columns = bounding_window(region.cells(*size, grid_shape(*size, cell_px), cell_px))
-    return Box(*(round(cells * cell_px) for cells in (column, row, columns, rows)))
+def _card(hit: Hit, label: str | None) -> Card:
+    place = Place(hit_frame(hit), hit.open_slide, whole(hit.entry), (hit.url, hit.slide_id, hit.entry.digest))
+    return Card(hit.rank, hit.slide_id, place, hit.figures, hit.weak, label, hit.entry.metadata)
 
 
-def _outline(region: Region) -> str:
-    if region.polygon is None:
-        return ""
-    import shapely
-
-    rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(region.polygon)))
-    return "".join("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in ring) + "Z" for ring in rings)
-
-
-def _location(given: Region | Location) -> Location:
-    return given.slide if isinstance(given, Region) else given
-
-
-def _subject(hits: Hits) -> str:
-    given = hits.query.given
-    if isinstance(given, CodeMatrix | np.ndarray):
-        return "a code matrix" if isinstance(given, CodeMatrix) else "a snapshot"
-    return hits.query.own.slide_id if hits.query.own else public_url(_location(given)).rpartition("/")[2]
+def _query_place(query: Query) -> Place | None:
+    frame, extent = query_frame(query), None
+    if frame is None or query.open_slide is None:
+        return None
+    if isinstance(query.given, Region) and not query.whole:
+        with suppress(WsidaskError, OSError), query.open_slide() as slide:  # The picture gives the reason.
+            extent = whole(slide)
+    return Place(frame, query.open_slide, extent)

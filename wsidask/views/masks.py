@@ -1,10 +1,11 @@
 """The contact sheet: what was and was not indexed, slide by slide."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from os.path import splitext
+from os.path import split, splitext
 from urllib.parse import quote
 
 import cv2
@@ -14,15 +15,17 @@ from numpy.typing import NDArray
 from wsidask.archive.archive import Archive
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
+from wsidask.reports.frames import Frame
 from wsidask.reports.pages import html_path, render, write_text
 from wsidask.reports.pictures import PARALLEL_SLIDES, Picture, embedded, read_or_explain, whole
-from wsidask.slides.pixels import Pixels, white
-from wsidask.storage import Location
+from wsidask.reports.wording import archive_name
+from wsidask.slides import Pixels, white
+from wsidask.storage import Location, StorageOptions, locate, retrying
 from wsidask.tables import Where
 
 PAGE_SLIDES = 200
 MASK_PX = 400
-_VEIL_RGB, _EDGE_RGB = (96, 112, 128), (0, 170, 70)
+VEIL_RGB, EDGE_RGB, HOLE_RGB = (96, 112, 128), (0, 170, 70), (215, 25, 28)
 
 
 def write_masks(
@@ -30,7 +33,8 @@ def write_masks(
 ) -> list[str]:
     """Write the sheet as HTML pages, and return their addresses.
 
-    Every failed slide is listed. At most `limit` slides are pictured, the empty and partial ones first.
+    Pages that an earlier, longer sheet left at this path are deleted. Every failed slide is listed.
+    At most `limit` slides are pictured, the empty and partial ones first.
     """
     if limit < 1:
         raise InputError(f"the limit must be at least 1, not {limit}")
@@ -47,17 +51,29 @@ def write_masks(
     sheet = partial(
         render,
         "masks.html",
-        url=archive.url,
+        archives=[archive_name(archive.url, archive.version)],
         states=[entry.state for entry in entries],
         pictured=len(shown),
-        links=[quote(address.rpartition("/")[2]) for address in addresses],
+        links=[quote(split(address)[1]) for address in addresses],
     )
     with ThreadPoolExecutor(PARALLEL_SLIDES) as pool:
         for number, (address, page) in enumerate(zip(addresses, pages, strict=True), 1):
             cards = list(zip(page, pool.map(partial(_picture, archive), page), strict=True))
             text = sheet(number=number, cards=cards, listed=listed if number == 1 else [])
             write_text(address, text, archive.storage_options)
+    _delete_later_pages(stem, suffix, len(pages), archive.storage_options)
     return addresses
+
+
+def _delete_later_pages(stem: str, suffix: str, pages: int, options: StorageOptions | None) -> None:
+    """Delete what is left of a longer sheet. Its pages are known by their link to this one's first."""
+    fs, path = locate(stem, options)
+    folder, name = split(path)
+    link = f'<a href="{quote(name + suffix)}">1</a>'.encode()
+    for file in retrying(lambda: fs.ls(folder, detail=False), stem):
+        page = re.fullmatch(rf"{re.escape(name)}-(\d+){re.escape(suffix)}", split(file)[1])
+        if page and int(page[1]) > pages and link in retrying(partial(fs.cat_file, file), stem):
+            retrying(partial(fs.rm_file, file), stem)
 
 
 def _spread(entries: Sequence[Entry], most: int) -> list[Entry]:
@@ -69,13 +85,13 @@ def _picture(archive: Archive, entry: Entry) -> Picture:
     """The tissue grid over the thumbnail, or over white if the slide cannot be read."""
     extent = whole(entry)
     if not extent.width or not extent.height:
-        return Picture(extent._replace(width=1, height=1), reason="the slide's size is unknown")
-    [found] = read_or_explain(partial(archive.open_slide, entry.slide_id), [(extent, MASK_PX)])
+        return Picture(Frame(extent._replace(width=1, height=1)), reason="the slide's size is unknown")
+    [found] = read_or_explain(partial(archive.open_slide, entry.slide_id), [(Frame(extent), MASK_PX)])
     width, height = (max(1, round(side * MASK_PX / max(extent))) for side in (extent.width, extent.height))
     thumbnail = white(height, width) if isinstance(found, str) else found
     tissue = archive.codes(entry.slide_id).tissue if entry.key else np.zeros((0, 0), bool)
     marked = _marked(thumbnail, cover(tissue, entry, thumbnail.shape[1], thumbnail.shape[0]))
-    return replace(embedded(marked, extent, entry.mpp), reason=found if isinstance(found, str) else "")
+    return replace(embedded(marked, Frame(extent, entry.mpp)), reason=found if isinstance(found, str) else "")
 
 
 def cover(tissue: NDArray[np.bool_], entry: Entry, width: int, height: int) -> NDArray[np.bool_]:
@@ -92,8 +108,13 @@ def cover(tissue: NDArray[np.bool_], entry: Entry, width: int, height: int) -> N
 
 
 def _marked(thumbnail: Pixels, covered: NDArray[np.bool_]) -> Pixels:
-    veiled = (0.65 * thumbnail + 0.35 * np.array(_VEIL_RGB)).astype(np.uint8)
+    """Hatch what is not covered. Draw the covered part's outer edges in green, and its holes' in red."""
+    hatch = np.indices(covered.shape).sum(axis=0) % 7 == 0
+    veil = np.where(hatch, 0.8, 0.35)[..., None]
+    veiled = ((1 - veil) * thumbnail + veil * VEIL_RGB).astype(np.uint8)
     marked = np.where(covered[..., None], thumbnail, veiled)
-    edges, _ = cv2.findContours(covered.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(marked, edges, -1, _EDGE_RGB, 2)
+    edges, family = cv2.findContours(covered.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for number, edge in enumerate(edges):
+        is_hole = family[0, number, 3] >= 0
+        cv2.polylines(marked, [edge], True, HOLE_RGB if is_hole else EDGE_RGB, 2)
     return marked
