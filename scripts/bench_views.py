@@ -18,7 +18,7 @@ from wsidask.views import write_report
 from wsidask.views.viewer import serving
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.views.browsing import chromium, drag_box, settle
+from tests.views.browsing import chromium, drag_box, visiting
 
 SIDE_PX = 2048
 HITS = 20
@@ -53,28 +53,38 @@ def tell(name, seconds, target):
     print(f"{name}: median {median(seconds):.2f} s, slowest {max(seconds):.2f} s (target: under {target} s)")
 
 
-def main(folder, slides, queries):
-    content = mosaic.build(folder / "mosaic.svs", os.environ["WSIDASK_TEST_DATA"]).read_bytes()
-    paths = [folder / f"copy-{number}.svs" for number in range(slides)]
-    for number, path in enumerate(paths):
-        if not path.exists():
-            path.write_bytes(content + bytes(number))  # Identical files would be indexed once.
+def build_archive(folder, slides):
+    """Slides of 10 x 7 mm at 0.5 µm/px, each a different mosaic of real fields."""
+    data = os.environ["WSIDASK_TEST_DATA"]
+    paths = [mosaic.build(folder / f"mosaic-{n}.svs", data, size_mm=(10, 7), seed=n) for n in range(slides)]
     archive = wsidask.index(paths, folder / "archive.zarr")
-    entry = archive.entry(paths[0])
-    corners = np.random.default_rng(0).uniform(0.2, 0.4, (queries, 2)) * (entry.width_px, entry.height_px)
-    boxes = [(x, y, SIDE_PX, SIDE_PX) for x, y in corners.tolist()]
-    print(f"{slides} slides of {entry.width_px} x {entry.height_px} px, {archive.status()['tiles']:,} tiles")
-    tell("report", [time_report(archive, entry.slide_id, box, folder / "report.html") for box in boxes], 2)
-    with serving(archive, port=0) as viewer, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1440, "height": 860})
-        page.goto(f"{viewer.link}#{entry.slide_id}")
-        settle(page)
+    entry, tiles = archive.entry(paths[0]), archive.status()["tiles"]
+    print(f"{slides} slides of {entry.width_px} x {entry.height_px} px, {tiles:,} tiles")
+    return archive
+
+
+def random_query(archive, random):
+    """A slide's id, and a box of 1 x 1 mm in its tissue."""
+    entry = archive.entry(random.choice(sorted(archive.entries)).item())
+    x, y = (random.uniform(0.2, 0.4, 2) * (entry.width_px, entry.height_px)).round().tolist()
+    return entry.slide_id, (x, y, SIDE_PX, SIDE_PX)
+
+
+def main(folder, slides, queries):
+    archive, random = build_archive(folder, slides), np.random.default_rng(0)
+    slides, boxes = zip(*(random_query(archive, random) for _ in range(queries)), strict=True)
+    tell("report", [time_report(archive, slides[0], box, folder / "report.html") for box in boxes], 2)
+    with (
+        serving(archive, port=0, state=folder / "state") as viewer,
+        chromium() as browser,
+        visiting(browser, f"{viewer.link}#{slides[0]}") as page,
+    ):
         tell("viewer", [time_viewer(page, box) for box in boxes], 1)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--slides", type=int, default=8)
+    parser.add_argument("--slides", type=int, default=16)
     parser.add_argument("--queries", type=int, default=7)
     main(**vars(parser.parse_args()))

@@ -12,6 +12,7 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+PATIENCE_MS = 30_000
 
 
 @contextmanager
@@ -22,37 +23,60 @@ def chromium():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
 
 
-def settle(page):
-    """Wait until the slide's tiles are there and have stood still for three frames.
+@contextmanager
+def visiting(browser, link, **options):
+    """A page at this link. It must raise no error or alert, and ask nothing of any other server."""
+    origin = "/".join(link.split("/")[:3])
+    with browser.new_context(viewport={"width": 1400, "height": 800}, **options) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on(
+            "request", lambda sent: origin in sent.url or sent.url[:5] == "data:" or faults.append(sent.url)
+        )
+        page.goto(link)
+        yield page
+    assert not faults
 
-    Leaflet starts a zoom a frame late and ends it by a timer, so on a busy machine the tiles glide on.
-    """
+
+def settle(page, side="left"):
+    """Wait until a pane's tiles are all there, and have been for three frames."""
     page.evaluate(
-        """async () => {
-            const busy = () => document.getAnimations().some((a) => a.transitionProperty === "transform")
-                || document.querySelector(".leaflet-zoom-anim, .leaflet-pan-anim")
-                || document.querySelector(".leaflet-tile:not(.leaflet-tile-loaded)")
-                || !document.querySelector(".leaflet-tile-loaded");
-            for (let still = 0, end = Date.now() + 60000; still < 3; still = busy() ? 0 : still + 1) {
+        """async (pane) => {
+            const busy = () => !document.querySelector(`${pane} .leaflet-tile-loaded`)
+                || document.querySelector(`${pane} .leaflet-tile:not(.leaflet-tile-loaded)`)
+                || document.querySelector(`${pane} .blank:not([hidden])`);
+            for (let still = 0, end = Date.now() + 30000; still < 3; still = busy() ? 0 : still + 1) {
                 if (Date.now() > end) throw new Error("the slide did not come to rest");
                 await new Promise(requestAnimationFrame);
             }
-        }"""
+        }""",
+        f"#{side}",
     )
 
 
-def on_screen(page, x, y):
-    """Where a level-0 pixel of the open slide is, going by a tile that is on the screen."""
-    settle(page)
+def on_screen(page, x, y, side="left"):
+    """Where a level-0 pixel of a pane's slide is, going by a tile that is on the screen."""
+    settle(page, side)
     return page.evaluate(
-        """([x, y]) => {
-            const tile = [...document.querySelectorAll(".leaflet-tile-container")]
+        """([x, y, side]) => {
+            const tile = [...document.querySelectorAll(`#${side} .leaflet-tile-container`)]
                 .sort((a, b) => b.style.zIndex - a.style.zIndex)[0].querySelector(".leaflet-tile");
-            const [left, top, side] = new URL(tile.src).searchParams.get("box").split(",");
+            const [left, top, size] = new URL(tile.src).searchParams.get("box").split(",");
             const place = tile.getBoundingClientRect();
-            return [place.x + (x - left) * place.width / side, place.y + (y - top) * place.height / side];
+            return [place.x + (x - left) * place.width / size, place.y + (y - top) * place.height / size];
         }""",
-        [x, y],
+        [x, y, side],
+    )
+
+
+def edges(locator):
+    """The left, top, right and bottom of each element on the screen. A shape's line is not counted."""
+    sides = "['left', 'top', 'right', 'bottom']"
+    return locator.evaluate_all(
+        f"(all) => all.map((one) => {sides}.map((s) => one.getBoundingClientRect()[s]))"
     )
 
 
@@ -62,3 +86,27 @@ def drag_box(page, x, y, width, height):
     page.mouse.move(*on_screen(page, x, y))
     page.mouse.down()
     page.mouse.move(*on_screen(page, x + width, y + height), steps=3)
+
+
+def search_box(page, *box):
+    """Draw a rectangle, and wait for its hits."""
+    drag_box(page, *box)
+    page.mouse.up()
+    page.locator("#hits .tile").first.wait_for()
+
+
+def answer_prompt(page, text):
+    page.fill("#prompt-value", text)
+    page.click("#prompt-action")
+
+
+def downloaded(page, selector):
+    with page.expect_download() as download:
+        page.click(selector)
+    return download.value.path().read_text("utf-8-sig")
+
+
+def pictures_loaded(page, selector=".tile img"):
+    page.evaluate(
+        "(all) => Promise.all([...document.querySelectorAll(all)].map((img) => img.decode()))", selector
+    )

@@ -1,18 +1,17 @@
 import csv
-import json
 import shutil
-from http.client import HTTPConnection
-from types import SimpleNamespace
-from urllib.parse import urlencode
+from functools import partial
 
 import numpy as np
 import pytest
 import tifffile
 
 import wsidask
-from tests.views.browsing import CHROMIUM, chromium
+from tests.views import browsing
+from tests.views.client import asker
 from tests.views.samples import FORMULA, LABEL_RGB, MARKUP, MARKUP_SLIDE, SIGNED_URL
 from wsidask.demo import draw_tissue, write_slide
+from wsidask.views.viewer import serving
 
 
 @pytest.fixture(scope="session")
@@ -52,39 +51,35 @@ def hits(archive):
 
 
 @pytest.fixture
-def viewer(archive):
+def serve(archive, tmp_path):
+    """Serve the archive for the length of a `with` block. All viewers of one test share their state."""
     pytest.importorskip("uvicorn")
-    from wsidask.views.viewer import serving
+    return partial(serving, archive, port=0, state=tmp_path / "state")
 
-    with serving(archive, port=0) as viewer:
+
+@pytest.fixture
+def viewer(serve):
+    with serve() as viewer:
         yield viewer
 
 
 @pytest.fixture
 def ask(viewer):
-    """Send one request, with the token unless `headers` are given."""
-
-    def ask(path, body=None, headers=None, **values):
-        connection = HTTPConnection(viewer.url.removeprefix("http://"), timeout=60)
-        connection.request(
-            "GET" if body is None else "POST",
-            path + (f"?{urlencode(values, doseq=True)}" if values else ""),
-            json.dumps(body) if isinstance(body, dict) else body,
-            {"Authorization": f"Bearer {viewer.token}"} if headers is None else headers,
-        )
-        response = connection.getresponse()
-        content = response.read()
-        connection.close()
-        parsed = json.loads(content) if response.headers["Content-Type"] == "application/json" else None
-        return SimpleNamespace(status=response.status, headers=response.headers, content=content, json=parsed)
-
-    return ask
+    return asker(viewer)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    pytest.importorskip("playwright")
-    if not CHROMIUM:
+    pytest.importorskip("playwright.sync_api").expect.set_options(timeout=browsing.PATIENCE_MS)
+    if not browsing.CHROMIUM:
         pytest.skip("Chromium is not on PATH")
-    with chromium() as browser:
+    with browsing.chromium() as browser:
         yield browser
+
+
+@pytest.fixture
+def page(browser, viewer):
+    """The viewer on a.tiff."""
+    with browsing.visiting(browser, f"{viewer.link}#a.tiff") as page:
+        browsing.settle(page)
+        yield page

@@ -3,6 +3,7 @@ import re
 import signal
 import socket
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import Request, urlopen
 
@@ -14,24 +15,29 @@ import tifffile
 
 import wsidask
 from tests.support import PYTHON, running_cluster
+from tests.views.client import QUERY, places
 from tests.views.samples import LABEL_RGB, MARKUP_SLIDE, Page, alike
 from wsidask import Region
 from wsidask.errors import InputError
 from wsidask.search import distance_map
 from wsidask.views.viewer import serving
 
-QUERY = {"slide": "a.tiff", "box": [256, 0, 512, 512], "k": 12}
-ROUTES = ["/", "/static/main.js", "/leaflet/index.js", "/api/archive", "/api/slides", "/api/search", "/none"]
-
-
-def places(hits):
-    return [[hit[name] for name in ("rank", "slide_id", "x", "y", "width", "distance")] for hit in hits]
+ROUTES = [
+    "/",
+    "/static/main.js",
+    "/leaflet/leaflet.css",
+    "/api/archive",
+    "/api/slides",
+    "/api/search",
+    "/none",
+]
 
 
 def test_searches_agree_with_the_library(ask, archive, hits, folder):
     answer = ask("/api/search", QUERY).json
     assert places(answer["hits"]) == places(hits)
-    assert {vote["label"]: vote["hits"] for vote in answer["tally"]} == hits.vote()
+    assert {vote["label"]: vote["hits"] for vote in answer["tally"]} == Counter(hits.labels())
+    assert {vote["label"]: vote["patients"] for vote in answer["tally"]} == hits.vote()
     assert answer["query"] == {"tiles": 4, "slide_id": "a.tiff", "box": QUERY["box"]}
     assert ask("/api/result", search=answer["search"]).json == answer
     assert "hunter2" not in str([answer, ask("/api/slides").json, ask("/api/archive").json])
@@ -98,7 +104,12 @@ def test_nothing_but_the_archives_slides_is_served(ask, folder):
         assert ask("/api/picture", slide=name).status == 404
         assert ask("/api/search", {"slide": name}).status == 404
     assert ask("/api/picture", slide="broken.tiff").status == 404
-    for path in "/static/../app.py", "/static/%2e%2e/app.py", "/leaflet/../leaflet.py", f"/static/{__file__}":
+    for path in (
+        "/static/../app.py",
+        "/static/%2e%2e/app.py",
+        "/leaflet/../__init__.py",
+        f"/static/{__file__}",
+    ):
         assert ask(path).status == 404
 
 
@@ -149,6 +160,7 @@ def test_oversized_bodies_are_refused_before_they_are_sent(ask, viewer):
     for path, header, status in [
         ("/api/search", {"Content-Length": str((1 << 20) + 1)}, 413),
         ("/api/search/image", {"Content-Length": str((64 << 20) + 1)}, 413),
+        ("/api/upload", {"Content-Length": str((16 << 30) + 1)}, 413),
         ("/api/search/image", {"Transfer-Encoding": "chunked"}, 411),
     ]:
         assert ask(path, b"", header, token=viewer.token).status == status
@@ -174,7 +186,6 @@ def test_bad_input_gets_a_reason(ask):
     png = imagecodecs.png_encode(np.zeros((600, 600, 3), np.uint8))
     vast = png[:16] + (9000).to_bytes(4) * 2 + png[24:]
     for body, values, reason in [
-        (png, {}, "no resolution"),
         (png, {"mpp": "nan"}, "mpp"),
         (png, {"mpp": 100}, "4,096 tiles"),
         (vast, {"mpp": 0.1}, "64,000,000 pixels"),
@@ -188,7 +199,7 @@ def test_bad_input_gets_a_reason(ask):
 
 
 def test_many_requests_at_once_while_slides_are_evicted(archive, monkeypatch, request):
-    monkeypatch.setattr("wsidask.views.viewer.live.OPEN_SLIDES", 1)
+    monkeypatch.setattr("wsidask.views.viewer.service.OPEN_SLIDES", 1)
     ask = request.getfixturevalue("ask")
     names = ["a.tiff", "b.tiff", "c.tiff"]
     expected = [ask("/api/picture", slide=name).content for name in names]
@@ -206,6 +217,7 @@ def test_a_busy_port_or_a_weak_token_is_an_error(archive):
 def test_the_command_serves_through_a_scheduler_and_prints_the_token_once(archive, hits, tmp_path):
     with running_cluster(tmp_path / "cluster", workers=1) as cluster:
         command = [*PYTHON, "wsidask", "serve", archive.url, "--port", "0", "--scheduler", cluster.address]
+        command += ["--state", tmp_path / "state"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
             try:
                 link = next(line.strip() for line in server.stdout if "token=" in line)

@@ -1,141 +1,207 @@
+"""The viewer's job, done in a browser."""
+
+import csv
 import json
 import re
 
 import imagecodecs
+import numpy as np
 import pytest
 import tifffile
 
 import wsidask
-from tests.views.browsing import drag_box, on_screen, settle
-from tests.views.samples import MARKUP, MARKUP_SLIDE
+from tests.views.browsing import (
+    answer_prompt,
+    downloaded,
+    drag_box,
+    edges,
+    on_screen,
+    search_box,
+    settle,
+    visiting,
+)
+from tests.views.nginx import NGINX, PASSWORD, department
+from tests.views.samples import MARKUP, MARKUP_SLIDE, Page, assert_inert
+from wsidask import Region
+from wsidask.demo import draw_tissue, write_slide
 
 expect = pytest.importorskip("playwright.sync_api").expect
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
+BOX = (260, 10, 500, 500)
+TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-@pytest.fixture
-def page(browser, viewer):
-    """The viewer on a.tiff. It must raise no error or alert, and ask nothing of any other server."""
-    with browser.new_context(viewport={"width": 1400, "height": 800}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: viewer.url in request.url or faults.append(request.url))
-        page.goto(f"{viewer.link}#a.tiff")
+def names(hits):
+    return [hit.slide_id for hit in hits]
+
+
+def microns_a_pixel(page, side, mpp):
+    return 500 * mpp / (on_screen(page, 500, 0, side)[0] - on_screen(page, 0, 0, side)[0])
+
+
+def test_a_new_case_is_compared_kept_and_handed_on(browser, serve, archive, tmp_path):
+    case, token, version = tmp_path / "case.tiff", "the-token-of-this-test", archive.version
+    write_slide(case, draw_tissue("glands", 1100, 800, 20).repeat(2, 0).repeat(2, 1), mpp=0.5)
+    with serve(token=token) as viewer, visiting(browser, viewer.link) as page:
         settle(page)
-        yield page
-    assert not faults
+        page.set_input_files("#slide-file", case)
+        expect(page.locator("#left .title")).to_have_text("case.tiff")
+        search_box(page, 512, 512, 1024, 1024)
+        box = page.evaluate("history.state.query.box")
+        assert box == pytest.approx([512, 512, 1024, 1024], abs=8)
+        hits = archive.search(Region(case, *box))
+        expect(page.locator("#hits .name")).to_have_text(names(hits))
+
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#right .title")).to_have_text(hits[0].slide_id)
+        page.click(f"#powers >> text=20{TIMES}")
+        page.keyboard.press("k")
+        answer_prompt(page, MARKUP)
+        expect(page.locator("#panel-review")).to_have_text("Review (1)")
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#position")).to_have_text(f"Hit 2 of {len(hits)}")
+        expect(page.locator("#right .title")).to_have_text(hits[1].slide_id)
+        scales = microns_a_pixel(page, "left", 0.5), microns_a_pixel(page, "right", 1.0)
+        assert scales == pytest.approx((0.5, 0.5), rel=0.01)
+        [[left, top, right, bottom]] = edges(page.locator("#right .map"))
+        middle = on_screen(page, hits[1].x + hits[1].width / 2, hits[1].y + hits[1].height / 2, "right")
+        assert middle == pytest.approx([(left + right) / 2, (top + bottom) / 2], abs=3)
+        page.mouse.move(*middle)
+        page.mouse.wheel(0, 200)
+        expect(page.locator("#left .power")).not_to_have_text(f"20{TIMES}")
+        assert microns_a_pixel(page, "left", 0.5) == pytest.approx(
+            microns_a_pixel(page, "right", 1), rel=0.01
+        )
+
+        page.locator("#hits .keep").nth(1).click()
+        expect(page.locator("#panel-review")).to_have_text("Review (2)")
+        page.click("#panel-review")
+        with page.expect_response("**/review/note"):
+            page.locator("#kept textarea").nth(1).fill(f"Like ours {MARKUP}")
+        page.click("#review-link")
+        link = page.input_value("#prompt-value")
+
+    with serve(token=token, port=int(viewer.url.rpartition(":")[2])), visiting(browser, link) as colleague:
+        expect(colleague.locator("#review-name")).to_have_text(MARKUP)
+        expect(colleague.locator("#kept .name")).to_have_text(names(hits[:2]))
+        expect(colleague.locator("#kept textarea").nth(1)).to_have_value(f"Like ours {MARKUP}")
+        colleague.locator("#kept .open").nth(1).click()
+        expect(colleague.locator(".pane .title")).to_have_text(["case.tiff", hits[1].slide_id])
+        report = Page(downloaded(colleague, "#review-report"))
+        assert len(report.find("article")) == 2
+        assert all(report.pictures(alt) for alt in ("The query", "Hit 1", "Hit 2"))
+        assert f"Like ours {MARKUP}" in report.text
+        assert_inert(report)
+    assert archive.refresh().version == version
 
 
-def test_open_zoom_draw_search_and_click_a_hit(page, viewer, hits):
+def test_the_map_and_qupath_follow_the_open_hit(page, viewer, hits):
     assert viewer.token not in page.url
-    fitted = page.locator("#power").text_content()
-    page.click(".leaflet-control-zoom-in")
-    expect(page.locator("#power")).to_have_text("12×")  # noqa: RUF001
-    expect(page.locator(".leaflet-tile-loaded[src*='512%2C512&']").first).to_be_visible()
-    page.click("#slides [aria-current=true]")
-    expect(page.locator("#power")).to_have_text(fitted)
-    expect(page.locator("#overview")).to_be_hidden()
-
-    drag_box(page, 260, 10, 500, 500)
-    with page.expect_request("**/api/search?") as sent:
-        page.mouse.up()
-    assert sent.value.post_data_json["box"] == pytest.approx([260, 10, 500, 500], abs=4)
-    expect(page.locator("#hits .name")).to_have_text([hit.slide_id for hit in hits])
+    search_box(page, *BOX)
+    expect(page.locator("#hits .figures").first).to_contain_text(f"strength {hits[0].strength:.2f}")
+    expect(page.locator("#method")).to_contain_text(f"searched at10{TIMES} (1 µm/px)")
     expect(page.locator("#tally")).to_contain_text(MARKUP)
-
-    hit = hits[0]
-    page.locator("#hits .tile").first.click()
-    expect(page.locator("#title")).to_have_text(hit.slide_id)
-    settle(page)
-    stage = page.locator("#map").bounding_box()
-    middle = [stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2]
-    assert on_screen(page, hit.x + hit.width / 2, hit.y + hit.height / 2) == pytest.approx(middle, abs=3)
-
+    page.locator("#hits .open").first.click()
+    page.uncheck("#beside")
+    expect(page.locator("#left")).to_be_hidden()
     page.check("#similar")
-    expect(page.locator(".similarity")).to_be_visible()
-    x, y, width, height = page.locator(".similarity").bounding_box().values()
-    corners = on_screen(page, 0, 0) + on_screen(page, 1024, 768)
-    assert [x, y, x + width, y + height] == pytest.approx(corners, abs=3)
-
-    with page.expect_download() as download:
-        page.click("#qupath")
-    assert json.loads(download.value.path().read_bytes())["features"][0] == hits.to_geojson()["features"][0]
+    expect(page.locator("#right .similarity")).to_be_visible()
+    corners = on_screen(page, 0, 0, "right") + on_screen(page, 1024, 768, "right")
+    assert edges(page.locator("#right .similarity")) == [pytest.approx(corners, abs=3)]
+    assert json.loads(downloaded(page, "#qupath"))["features"][0] == hits.to_geojson()["features"][0]
 
 
-def test_polygon_snapshot_and_filters(page, folder, tmp_path):
-    ring = [(50, 50), (900, 80), (800, 700), (400, 750), (100, 600)]
-    page.click("#polygon")
-    for count, corner in enumerate(ring, 1):
-        page.mouse.move(*on_screen(page, *corner))
-        page.mouse.click(*on_screen(page, *corner))
-        expect(page.locator(".leaflet-editing-icon")).to_have_count(count)
-        # Leaflet.draw ignores clicks until its timer of 50 ms has run, and a page's timers run in order.
-        page.evaluate("new Promise((done) => setTimeout(done, 60))")
-    with page.expect_request("**/api/search?") as sent:
-        page.locator(".leaflet-editing-icon").first.click()
-    assert sent.value.post_data_json["polygon"] == [pytest.approx(corner, abs=4) for corner in ring]
-    expect(page.locator("#query")).to_contain_text("a.tiff")
+def test_marks_refine_a_search_and_become_a_concept(page, archive):
+    query, shown = Region("a.tiff", 256, 256, 256, 256), page.locator("#hits .name")
+    hits = archive.search(query)
+    search_box(page, 260, 260, 250, 250)
+    like, unlike = [hits[0], hits[3]], [hits[-1]]
+    for hit in [*like, *unlike]:
+        page.locator("#hits .like" if hit in like else "#hits .unlike").nth(hit.rank - 1).click()
+    expect(page.locator("#marks-count")).to_have_text("2 like, 1 unlike")
+    page.click("#apply-marks")
+    expect(page.locator("#hits .figures").first).to_contain_text("score")
+    expect(shown).to_have_text(names(archive.search(query, like=like, unlike=unlike)))
 
-    imagecodecs.imwrite(tmp_path / "shot.png", tifffile.imread(folder / "slides" / "d.tiff")[:512, :512])
+    page.click("#save-concept")
+    answer_prompt(page, "glands")
+    concept = archive.learn(like=[query, *like], unlike=unlike)
+    expect(page.locator("#concept-about")).to_contain_text("From 3 like and 1 unlike")
+    expect(shown).to_have_text(names(archive.search(concept)))
+    page.check("#similar")
+    expect(page.locator("#left .legend")).to_contain_text("glands")
+    table = list(csv.DictReader(downloaded(page, "#concept-slides").splitlines()))
+    assert [float(row["share"]) for row in table] == pytest.approx(
+        [r.share for r in archive.measure(concept)]
+    )
+    assert "'=1+2" in [row["diagnosis"] for row in table]
+
+    page.click("#concept-suggest")
+    expect(shown).to_have_text(names(archive.suggest(concept)))
+    page.locator("#hits .unlike").first.click()
+    page.click("#apply-marks")
+    expect(page.locator("#concept-about")).to_contain_text("From 3 like and 2 unlike")
+    assert wsidask.read_concept(downloaded(page, "#concept-file").encode()).name == "glands"
+    page.click("#tab-saved")
+    expect(page.locator("#concepts")).to_contain_text("glands5 marks")
+
+
+def test_a_snapshot_is_shown_at_the_magnification_found_and_noise_is_called_foreign(page, folder, tmp_path):
+    crop = tifffile.imread(folder / "slides" / "d.tiff")[:512, :512]
+    imagecodecs.imwrite(tmp_path / "shot.png", crop.repeat(2, 0).repeat(2, 1))
     page.set_input_files("#file", tmp_path / "shot.png")
-    page.click("dialog button[value='1']")
-    expect(page.locator("#query")).to_contain_text("Your snapshot")
     expect(page.locator("#hits .name").first).to_have_text("d.tiff")
-    expect(page.locator("#query .scale")).to_have_text("200 µm")
+    expect(page.locator("#method")).to_contain_text(f"20{TIMES} (0.5 µm/px), as found")
+    page.keyboard.press("ArrowRight")
+    assert microns_a_pixel(page, "left", 0.5) == pytest.approx(microns_a_pixel(page, "right", 1), rel=0.01)
+    expect(page.locator("#warning")).to_be_hidden()
 
+    imagecodecs.imwrite(
+        tmp_path / "noise.png", np.random.default_rng(0).integers(0, 255, (512, 512, 3), "u1")
+    )
+    page.set_input_files("#file", tmp_path / "noise.png")
+    expect(page.locator("#warning")).to_contain_text("Nothing like this")
+    expect(page.locator("#votes")).to_be_hidden()
+
+
+def test_filters_narrow_the_list_and_the_hits(page):
+    page.click("#whole")
     page.fill("#find", "age>=70")
     page.press("#find", "Enter")
-    expect(page.locator("#slides > button")).to_have_text([MARKUP_SLIDE + MARKUP])
+    expect(page.locator("#slides .row")).to_have_text([MARKUP_SLIDE + MARKUP])
     page.check("#narrow")
-    expect(page.locator("#hits .name").first).to_have_text(MARKUP_SLIDE)
+    expect(page.locator("#hits .name")).to_have_text([MARKUP_SLIDE])
     page.click("#filters button")
-    expect(page.locator("#hits .name").first).to_have_text("d.tiff")
+    expect(page.locator("#hits .name")).to_have_count(6)
     page.fill("#find", "broken")
-    expect(page.locator("#count")).to_have_text("1 of 9")  # A row that is replaced under a click loses it.
-    page.click("#slides > button")
-    expect(page.locator("#blank")).to_contain_text("could not be indexed")
-
-    page.reload()
-    expect(page.locator("#query img")).to_have_js_property("naturalWidth", 512)
-    page.select_option("#k", "10")
-    expect(page.locator("#status")).to_contain_text("choose it again")
+    expect(page.locator("#count")).to_have_text("1 of 9 slides")
+    page.click("#slides button")
+    expect(page.locator("#left .blank")).to_contain_text("could not be indexed")
 
 
 def test_back_and_reload_keep_the_search_and_the_place(page, archive):
-    hits = archive.search(slide="a.tiff", box=(300, 300, 40, 40), k=10)
-    names, shown = [hit.slide_id for hit in hits], page.locator("#hits .name")
+    hits, shown = archive.search(slide="a.tiff", box=(256, 256, 256, 256), k=10), page.locator("#hits .name")
     page.select_option("#k", "10")
-    drag_box(page, 300, 300, 40, 40)
-    page.mouse.up()
-    expect(shown).to_have_text(names)
-    tile = on_screen(page, 256, 256) + on_screen(page, 512, 512)
-    edges = "(path) => ['left', 'top', 'right', 'bottom'].map((edge) => path.getBoundingClientRect()[edge])"
-    assert page.locator(".searched").evaluate(edges) == pytest.approx(tile, abs=3)
-
-    page.locator("#hits .tile").nth(1).dblclick()
-    expect(page.locator("#title")).to_have_text(names[1])
-    power = page.locator("#power").text_content()
-    page.click(".leaflet-control-zoom-out")
-    expect(page.locator("#power")).not_to_have_text(power)
-    place = on_screen(page, 0, 0)
+    search_box(page, 260, 260, 250, 250)
+    expect(shown).to_have_text(names(hits))
+    page.locator("#hits .open").nth(1).dblclick()
+    expect(page.locator("#right .title")).to_have_text(hits[1].slide_id)
+    page.keyboard.press("2")
+    page.keyboard.press("Shift+ArrowDown")
+    place = on_screen(page, 0, 0, "right")
     page.reload()
-    expect(shown).to_have_text(names)
     expect(page.locator("#hits [aria-current=true] .rank")).to_have_text("2")
     expect(page.locator("#k")).to_have_value("10")
-    assert on_screen(page, 0, 0) == pytest.approx(place, abs=3)
+    expect(page.locator(".pane .power")).to_have_text([f"5{TIMES}"] * 2)
+    assert on_screen(page, 0, 0, "right") == pytest.approx(place, abs=3)
 
     page.go_back()
-    expect(page.locator("#title")).to_have_text("a.tiff")
-    expect(shown).to_have_text(names)
+    expect(page.locator("#right")).to_be_hidden()
+    expect(shown).to_have_text(names(hits))
     page.go_back()
     expect(shown).to_have_count(0)
     expect(page.locator("#intro")).to_be_visible()
     page.evaluate("(name) => (location.hash = name)", MARKUP_SLIDE)
-    expect(page.locator("#title")).to_have_text(MARKUP_SLIDE)
+    expect(page.locator("#left .title")).to_have_text(MARKUP_SLIDE)
 
 
 def test_hasty_hands_and_a_narrow_window(page):
@@ -143,31 +209,43 @@ def test_hasty_hands_and_a_narrow_window(page):
     expect(page.locator("#rectangle")).to_have_attribute("aria-pressed", "true")
     page.press("#find", "Escape")
     expect(page.locator("#rectangle")).to_have_attribute("aria-pressed", "false")
+    drag_box(page, *BOX)
+    page.keyboard.press("Escape")
+    page.mouse.up()
+    expect(page.locator("#intro")).to_be_visible()
 
-    page.click("#slides > [value='b.tiff']")
-    expect(page.locator("#title")).to_have_text("b.tiff")
     fitted = on_screen(page, 0, 0) + on_screen(page, 1100, 800)
-    page.click("#slides > [value='a.tiff']")
-    expect(page.locator("#title")).to_have_text("a.tiff")
-    settle(page)
     at_once = "(all) => all.forEach((one) => document.querySelector(one).click())"
-    page.evaluate(at_once, [".leaflet-control-zoom-in", "#slides > [value='b.tiff']"])
-    expect(page.locator("#title")).to_have_text("b.tiff")
+    page.evaluate(at_once, ["#powers :last-child", "#slides [value='c.tiff']", "#slides [value='b.tiff']"])
+    expect(page.locator("#left .title")).to_have_text("b.tiff")
     assert on_screen(page, 0, 0) + on_screen(page, 1100, 800) == pytest.approx(fitted, abs=3)
 
-    page.set_viewport_size({"width": 700, "height": 700})
+    page.set_viewport_size({"width": 700, "height": 800})
     page.click("#whole")
     expect(page.locator("#hits .tile").first).to_be_in_viewport()
-    assert page.locator("#map").bounding_box()["width"] > 500
+    assert page.locator("#left .map").bounding_box()["width"] > 500
 
 
-def test_a_removed_slide_leaves_the_open_page(page, archive):
-    page.click("#whole")
-    page.locator("#hits .tile").first.click()
-    name = page.locator("#hits .name").first.text_content()
-    expect(page.locator("#title")).to_have_text(name)
-    wsidask.open(archive.url).remove(name)
-    expect(page.locator("#blank")).to_contain_text("removed")
-    expect(page.locator("body")).not_to_contain_text(re.compile(re.escape(name)))
-    expect(page.locator("#hits .tile").first).to_be_visible()
-    expect(page.locator(".leaflet-tile")).to_have_count(0)
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_two_colleagues_share_a_review_through_nginx(browser, archive, tmp_path):
+    def as_user(name, link):
+        credentials = {"username": name, "password": PASSWORD}
+        return visiting(browser, link, http_credentials=credentials, ignore_https_errors=True)
+
+    with (
+        department(archive, ["first", "second"], state=tmp_path / "state") as viewer,
+        as_user("first", f"{viewer.link}#a.tiff") as page,
+    ):
+        expect(page.locator("#user")).to_have_text("Signed in as first")
+        search_box(page, *BOX)
+        page.locator("#hits .keep").first.click()
+        answer_prompt(page, "Board")
+        page.click("#panel-review")
+        page.click("#review-link")
+        link = page.input_value("#prompt-value")
+        page.click("#prompt-cancel")
+        assert re.fullmatch(rf"{viewer.link}#review=\w+", link)
+        with as_user("second", link) as other:
+            other.fill("#kept textarea", "I agree")
+            expect(page.locator("#kept textarea")).to_have_value("I agree")
+        expect(page.locator("#kept .author")).to_contain_text("second")

@@ -18,15 +18,43 @@ def serve(
         int | None, Option(min=0, max=65535, help="The port on loopback. [default: 8765, or a free one]")
     ] = None,
     label_column: options.LabelColumn = None,
+    outside: Annotated[
+        list[str] | None,
+        Option(metavar="FOLDER", help="A folder or bucket prefix whose slides may be opened unindexed."),
+    ] = None,
+    rerank: Annotated[
+        str | None, Option(metavar="MODEL|features", help="Offer to re-rank hits by this model.")
+    ] = None,
+    state: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="Keeps reviews, concepts and uploads. [default: in your data folder]"),
+    ] = None,
+    public_url: Annotated[
+        str | None,
+        Option(metavar="URL", help="Serve through the sign-in proxy here, given WSIDASK_PROXY_SECRET."),
+    ] = None,
+    audit_log: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Log who saw which slide. [default: behind a proxy, in --state]"),
+    ] = None,
     scheduler: options.Scheduler = None,
     storage_option: options.StorageOption = None,
     store_option: options.StoreOption = None,
 ) -> None:
-    """Browse the slides and draw queries in a web browser. It also offers search as a JSON API."""
+    """Review cases in a web browser: search, compare and keep hits. It also offers a JSON API."""
     from wsidask import views
 
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
-        views.serve(archive, port=port, label_column=label_column)
+        views.serve(
+            archive,
+            port=port,
+            label_column=label_column,
+            outside=outside or (),
+            rerank=rerank,
+            state=state,
+            public_url=public_url,
+            audit_log=audit_log,
+        )
 
 
 @app.command()

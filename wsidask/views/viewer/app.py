@@ -1,39 +1,64 @@
 """The routes, and the way from a request to a handler and back."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
+from html import escape
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import anyio
 import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
+from xstatic.pkg import leaflet
 
 from wsidask.errors import InputError, NotFoundError, SlideError, WsidaskError
-from wsidask.reports.pages import render
+from wsidask.reports.pages import STYLE
 from wsidask.storage import redact
-from wsidask.views.viewer import api
-from wsidask.views.viewer.guard import Guard, Session
-from wsidask.views.viewer.live import Live
-from wsidask.views.viewer.queries import MAX_UPLOAD_BYTES, ImageQuery, RegionQuery
+from wsidask.views.viewer.access import Access
+from wsidask.views.viewer.api import concepts, results, reviews, searches, slides
+from wsidask.views.viewer.api.visit import Visit
+from wsidask.views.viewer.guard import Guard
+from wsidask.views.viewer.service import Service
 
-_UPLOAD = "/api/search/image"
-_READS: dict[str, tuple[Callable[..., Response], type]] = {
-    "/api/archive": (api.archive, api.Arguments),
-    "/api/slides": (api.slides, api.Listing),
-    "/api/slide": (api.slide, api.OfSlide),
-    "/api/picture": (api.picture, api.OfPicture),
-    "/api/result": (api.result, api.OfSearch),
-    "/api/snapshot": (api.snapshot, api.OfSearch),
-    "/api/map": (api.similarity, api.OfSearchAndSlide),
-    "/api/report": (api.report, api.OfSearch),
-    "/api/geojson": (api.annotations, api.OfSearchAndSlide),
+type Handler = Callable[..., object]
+
+_GETS: dict[str, Handler] = {
+    "version": slides.version,
+    "archive": slides.archive,
+    "slides": slides.slides,
+    "slide": slides.slide,
+    "picture": slides.picture,
+    "outside": slides.outside,
+    "result": results.answer,
+    "snapshot": results.snapshot,
+    "map": results.similarity,
+    "report": results.report,
+    "geojson": results.annotations,
+    "saved": reviews.saved,
+    "review": reviews.review,
+    "review/report": reviews.report,
+    "concept": concepts.concept,
+    "concept/table": concepts.table,
+    "concept/file": concepts.file,
+}
+_POSTS: dict[str, Handler] = {
+    "search": searches.search,
+    "upload/delete": slides.discard,
+    "review/create": reviews.create,
+    "review/rename": reviews.rename,
+    "review/delete": reviews.delete,
+    "review/keep": reviews.keep,
+    "review/note": reviews.note,
+    "review/drop": reviews.drop,
+    "concept/teach": concepts.teach,
+    "concept/delete": concepts.delete,
 }
 _STATUSES = {
     msgspec.DecodeError: 400,
@@ -44,67 +69,85 @@ _STATUSES = {
     SlideError: 422,
     WsidaskError: 503,
 }
+_HERE = Path(__file__).parent
 
 
-def make_app(live: Live, token: str) -> ASGIApp:
-    session = Session()
+def make_app(service: Service, access: Access) -> ASGIApp:
+    html = (_HERE / "page.html").read_text("utf-8").replace("{{ prefix }}", escape(access.prefix))
 
     async def page(_: Request) -> Response:
-        response = HTMLResponse(render("viewer.html", base=session.path))
-        session.grant(response)
+        response = HTMLResponse(html)
+        access.welcome(response)
         return response
 
-    async def handle(handler: Callable[..., Response], *arguments: object) -> Response:
-        await run_in_threadpool(live.refresh)
-        return await run_in_threadpool(handler, live, *arguments)
+    async def style(_: Request) -> Response:
+        return FileResponse(STYLE)
 
-    async def get(request: Request) -> Response:
-        handler, kind = _READS[request.scope["path"].removeprefix(session.path)]
-        return await handle(handler, _arguments(request, kind))
+    async def handle(request: Request, handler: Handler, *arguments: object) -> Response:
+        def respond() -> Response:
+            service.refresh()
+            answer = handler(Visit(service, request.user), *arguments)
+            return answer if isinstance(answer, Response) else _json(answer)
 
-    async def search_region(request: Request) -> Response:
-        return await handle(api.search_region, msgspec.json.decode(await request.body(), type=RegionQuery))
+        return await run_in_threadpool(respond)
+
+    def route(path: str, handler: Handler, method: str) -> Route:
+        _, arguments = (parameter.annotation for parameter in signature(handler).parameters.values())
+
+        async def endpoint(request: Request) -> Response:
+            if method == "GET":
+                return await handle(request, handler, _from_address(request, arguments))
+            return await handle(request, handler, msgspec.json.decode(await request.body(), type=arguments))
+
+        return Route(f"/api/{path}", endpoint, methods=[method])
 
     async def search_image(request: Request) -> Response:
-        return await handle(api.search_image, _arguments(request, ImageQuery), await request.body())
+        asked = _from_address(request, searches.ImageSearch)
+        return await handle(request, searches.search_image, asked, await request.body())
 
-    here = Path(__file__).parent
+    async def upload(request: Request) -> Response:
+        asked = _from_address(request, slides.Upload)
+        with service.outside.receiving(int(request.headers.get("content-length", 0))) as received:
+            async with await anyio.open_file(received, "wb") as file:
+                async for chunk in request.stream():
+                    await file.write(chunk)
+            return await handle(request, slides.upload, asked, received)
+
     routes: list[BaseRoute] = [
+        *(route(path, handler, "GET") for path, handler in _GETS.items()),
+        *(route(path, handler, "POST") for path, handler in _POSTS.items()),
+        Route("/api/search/image", search_image, methods=["POST"]),
+        Route("/api/upload", upload, methods=["POST"]),
         Route("/", page),
-        *(Route(path, get) for path in _READS),
-        Route("/api/search", search_region, methods=["POST"]),
-        Route(_UPLOAD, search_image, methods=["POST"]),
-        Mount("/static", StaticFiles(directory=here / "static")),
-        Mount("/leaflet", StaticFiles(directory=_leaflet_folder(), follow_symlink=True)),
+        Route("/style.css", style),
+        Mount("/static", StaticFiles(directory=_HERE / "static")),
+        Mount("/leaflet", StaticFiles(directory=leaflet.BASE_DIR, follow_symlink=True)),
     ]
     app = Starlette(
-        routes=[*routes, Mount(session.path, routes=routes)],
-        exception_handlers=dict.fromkeys([*_STATUSES, HTTPException], _failure),
+        routes=[Mount(access.prefix, routes=routes), *routes],
+        exception_handlers=dict.fromkeys([*_STATUSES, HTTPException, Exception], _failure),
     )
-    return Guard(app, token, session, {_UPLOAD: MAX_UPLOAD_BYTES})
+    large = {"/api/search/image": searches.MAX_PICTURE_BYTES, "/api/upload": slides.MAX_SLIDE_BYTES}
+    return Guard(app, access, large)
 
 
-def _arguments(request: Request, kind: type) -> Any:
+def _from_address(request: Request, kind: type) -> Any:
+    """The arguments in a query string."""
     given = request.query_params
     values: dict[str, object] = {name: value for name, value in given.items() if name != "token"}
-    if "where" in given:
-        values["where"] = given.getlist("where")
-    if "box" in given:
-        values["box"] = given["box"].split(",")
+    values |= {name: given.getlist(name) for name in ("where", "other", "per") if name in given}
+    values |= {name: given[name].split(",") for name in ("box", "strip") if name in given}
     return msgspec.convert(values, kind, strict=False)
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
 
 
 def _failure(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return api.json_response({"error": error.detail}, error.status_code)
-    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return api.json_response({"error": redact(str(error))}, status)
-
-
-def _leaflet_folder() -> Path:
-    """NiceGUI ships Leaflet and Leaflet.draw. Only those files are used, and it is never imported."""
-    spec = find_spec("nicegui")
-    folder = Path((spec and spec.origin) or "").parent / "elements" / "leaflet" / "dist"
-    if not (folder / "leaflet-draw" / "leaflet.draw.js").is_file():
-        raise WsidaskError("this release of NiceGUI holds no Leaflet; run pip install 'wsidask[viewer]'")
-    return folder
+        return _json({"error": error.detail}, error.status_code)
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return _json({"error": redact(str(error))}, status)
+    return _json({"error": "the viewer met a fault of its own, which it has printed where it runs"}, 500)

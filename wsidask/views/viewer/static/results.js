@@ -1,91 +1,183 @@
-// The query, the tally and the hits.
+// The panel of hits: the options, the query, the tally, the marks and the hits themselves.
 
-import { $, address, ask, element, roundLength, show } from "./common.js";
+import * as actions from "./actions.js";
+import { caption, label, picture } from "./cards.js";
+import { $, button, counted, element, list, same, sentence, show } from "./dom.js";
+import { keep, keptItem } from "./review.js";
+import { state, step, update, watch } from "./state.js";
 
-const PICTURE_PX = devicePixelRatio > 1 ? 384 : 256;
+const OPTIONS = { k: "k", per_slide: "per-slide", include_own: "own", tile_mpp: "scale", rerank: "rerank" };
+const inViewersWords = (text) =>
+  text.replace("--include-own", "“Own patient too”").replace("--where", "A filter").replace("--patient", "“Patient”");
 
-const boxOf = ({ x, y, width, height }) => [x, y, width, height];
-const inViewersWords = (note) => note.replace("--include-own", "“Own patient too”").replace("--where", "A filter");
-
-export function say(text, isFault = false) {
-  show($("status"), text && text[0].toUpperCase() + text.slice(1));
-  $("status").classList.toggle("fault", isFault);
-}
-
-export function clear() {
-  $("summary").hidden = true;
-  for (const id of ["notes", "hits"]) $(id).replaceChildren();
-}
-
-/** Mark the hit of this rank, or with 0, the query. */
-export function select(rank) {
-  document.querySelectorAll(".tile").forEach((tile, number) => (tile.ariaCurrent = number === rank));
-  $("hits").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-}
-
-export function present(answer, labelColumn, onOpen) {
-  const { search, query, tally, hits, notes, mpp } = answer;
-  const label = (text) => {
-    const number = tally.findIndex((vote) => vote.label.toLowerCase() === String(text).toLowerCase());
-    return element("span", { className: `label c${number}` }, text);
-  };
-
-  const own = query.slide_id;
-  $("query").replaceChildren(
-    own ? picture(own, query.box, "Query", mpp[own]) : frame(address("snapshot", { search }), "Query", query.width_um),
-    element("span", { className: "soft" }, own ?? "Your snapshot"),
+for (const [name, id] of Object.entries(OPTIONS)) {
+  const field = $(id);
+  const isBox = field.type === "checkbox";
+  field.onchange = () =>
+    update({ options: { ...state.options, [name]: isBox ? field.checked : Number(field.value) || null } });
+  watch(
+    ({ options, archive }) => [options[name], archive.value],
+    (value, archive) => {
+      if (id === "scale") {
+        const scales = (archive?.scales ?? []).map((mpp) => new Option(`at ${+(10 / mpp).toPrecision(2)}×`, mpp));
+        field.replaceChildren(new Option("best scale", ""), ...scales);
+      }
+      field[isBox ? "checked" : "value"] = value ?? "";
+    },
   );
-  $("query").onclick = own && (() => onOpen(own, query.box, 0));
-  $("query").title = own ? "Back to the query" : "";
-  $("results").classList.toggle("wide", Boolean(own) && query.box[2] > 2.5 * query.box[3]);
-  $("votes").hidden = !tally.length;
-  $("tally").replaceChildren(
-    ...tally.map((vote, number) => {
-      const bar = element("i");
-      bar.style.width = `${(100 * vote.hits) / tally[0].hits}%`;
-      return element("div", { className: `c${number}` }, label(vote.label), element("b", {}, vote.hits), bar);
-    }),
-  );
-  const unlabelled = tally.reduce((left, vote) => left - vote.hits, hits.length);
-  show($("unlabelled"), unlabelled ? `No ${labelColumn} for ${unlabelled} more.` : "");
-  $("report").href = address("report", { search });
-  $("notes").replaceChildren(...notes.map((note) => element("p", { className: "note" }, inViewersWords(note))));
-  $("hits").replaceChildren(
-    ...hits.map((hit) =>
-      element(
-        "button",
-        { className: "tile", title: "Open the slide at this place", onclick: () => onOpen(hit.slide_id, boxOf(hit), hit.rank) },
-        picture(hit.slide_id, boxOf(hit), hit.rank, mpp[hit.slide_id]),
-        (hit[labelColumn] ?? null) === null ? "" : label(hit[labelColumn]),
-        element("span", { className: "name" }, hit.slide_id),
-        element("span", { className: "soft" }, `distance ${hit.distance.toFixed(2)}`),
-      ),
-    ),
-  );
-  $("summary").hidden = false;
-  $("found").scrollTop = 0;
-  say(hits.length ? "" : "Nothing was found.");
 }
 
-function picture(slide, box, tag, mpp) {
-  return frame(address("picture", { slide, box, px: PICTURE_PX }), tag, box[2] * mpp, box[2] / box[3]);
+for (const panel of ["hits", "review"]) $(`panel-${panel}`).onclick = () => step({ panel });
+$("again").onclick = actions.searchAgain;
+$("apply-marks").onclick = actions.applyMarks;
+$("save-concept").onclick = actions.saveConcept;
+$("clear-marks").onclick = () => {
+  const { like: _like, unlike: _unlike, ...query } = state.query;
+  step({ marks: [], query });
+};
+$("report").onclick = actions.saveReport;
+$("qupath").onclick = () => actions.saveGeojson((state.right ?? state.left).slide);
+$("concept-best").onclick = () => actions.openConcept(state.query.concept, false);
+$("concept-suggest").onclick = () => actions.openConcept(state.query.concept, true);
+$("concept-slides").onclick = () => actions.saveTable("slide");
+$("concept-patients").onclick = () => actions.saveTable("patient");
+$("concept-file").onclick = actions.saveConceptFile;
+
+watch(
+  ({ panel }) => [panel],
+  (shown) => {
+    for (const panel of ["hits", "review"]) {
+      $(`panel-${panel}`).ariaSelected = panel === shown;
+      $(`${panel}-panel`).hidden = panel !== shown;
+    }
+  },
+);
+
+watch(
+  ({ archive, query }) => [archive.value, Boolean(query?.concept)],
+  (archive, isConcept) => {
+    $("scale").hidden = isConcept || !(archive?.scales.length > 1);
+    $("own").parentElement.hidden = isConcept;
+    $("rerank").parentElement.hidden = isConcept || !archive?.rerank;
+    $("rerank").parentElement.title = `Order the best candidates by ${archive?.rerank}. It takes longer.`;
+  },
+);
+
+watch(
+  ({ answer, query, server }) => [answer, query, server?.version],
+  ({ value, error, busy }, query, version) => {
+    const isSearching = busy && !value;
+    $("hits-panel").ariaBusy = isSearching;
+    $("intro").hidden = Boolean(query);
+    const nothing = value && !value.hits.length && "Nothing was found.";
+    show($("status"), isSearching ? "Searching…" : error ? inViewersWords(sentence(error.message)) : nothing || "");
+    $("status").classList.toggle("fault", Boolean(error));
+    $("stale").hidden = !(value && !busy && value.version < version);
+  },
+);
+
+watch(
+  ({ answer, archive }) => [answer.value, archive.value?.label_column],
+  (answer, labelColumn) => {
+    const { query_card: query, tally = [], cards = [], notes = [], method = {} } = answer ?? {};
+    $("summary").hidden = !answer;
+    show($("warning"), answer?.warning);
+    $("query").hidden = !query;
+    list($("query"), query ? [query] : [], (card) => {
+      const name = element("span", { className: "soft name" }, card.name);
+      const open = button(picture(card, "Query"), () => actions.openQuery(card), {
+        className: "open",
+        title: "Show the query",
+      });
+      return element("div", {}, open, name);
+    });
+    $("votes").hidden = !tally.length;
+    $("tally").replaceChildren(...tally.map((row, colour) => tallyRow(row, colour, tally[0].weight || 1)));
+    const unlabelled = cards.filter((card) => !card.label).length;
+    show($("unlabelled"), unlabelled ? `No ${labelColumn} for ${counted(unlabelled, "hit")}.` : "");
+    const facts = Object.entries(method).filter(([, value]) => value);
+    $("method").replaceChildren(
+      ...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]),
+    );
+    $("notes").replaceChildren(...notes.map((note) => element("p", { className: "note" }, inViewersWords(note))));
+    const colour = (card) => tally.findIndex((row) => row.label === card.label);
+    list(
+      $("hits"),
+      cards.map((card, place) => ({ ...card, rank: place + 1, colour: colour(card) })),
+      hitTile,
+    );
+  },
+);
+
+function tallyRow({ label: text, patients, weight }, colour, most) {
+  const bar = element("i");
+  bar.style.width = `${(100 * weight) / most}%`;
+  return element("div", { className: `c${colour}` }, label(text, colour), element("b", {}, String(patients)), bar);
 }
 
-function frame(src, tag, widthUm, ratio) {
-  const image = element("img", { src, alt: "" });
-  const node = element("span", { className: "frame" }, image, element("span", { className: "rank" }, tag));
-  const shape = (ratio) => Object.assign(node.style, { aspectRatio: ratio, width: `${100 * Math.min(1, ratio)}%` });
-  shape(ratio ?? 1);
-  if (!ratio) image.onload = () => shape(image.naturalWidth / image.naturalHeight);
-  if (widthUm) {
-    const [microns, name] = roundLength(widthUm / 2);
-    const bar = element("span", { className: "scale" }, element("span", {}, name));
-    bar.style.width = `${(100 * microns) / widthUm}%`;
-    node.append(bar);
-  }
-  image.onerror = async () => {
-    const reason = await ask(src).then(() => "", ({ message }) => message);
-    node.replaceWith(element("span", { className: "missing" }, element("b", {}, "No picture"), reason));
-  };
-  return node;
+function hitTile(card) {
+  const marks = element(
+    "span",
+    { className: "choices" },
+    button("Like", () => actions.mark(card, true), { className: "like", title: "More like this (L)" }),
+    button("Unlike", () => actions.mark(card, false), { className: "unlike", title: "Less like this (U)" }),
+    button("Keep", () => keep(card), { className: "keep", title: "Keep in the review (K)" }),
+  );
+  const open = button(picture(card, card.rank), () => actions.openHit(card), {
+    className: "open",
+    title: "Compare with the query",
+  });
+  return element("article", { className: "tile" }, open, ...caption(card), marks);
 }
+
+watch(
+  ({ answer, archive, marks, kept, right }) => [answer.value, marks, right?.place, kept.value, archive.value],
+  (answer, marks, selected) => {
+    for (const [number, card] of (answer?.cards ?? []).entries()) {
+      const tile = $("hits").children[number];
+      const like = marks.find(({ place }) => same(place, card.place))?.like;
+      tile.ariaCurrent = same(selected, card.place);
+      tile.querySelector(".like").ariaPressed = like === true;
+      tile.querySelector(".unlike").ariaPressed = like === false;
+      const isKept = Boolean(keptItem(state, card));
+      Object.assign(tile.querySelector(".keep"), { ariaPressed: isKept, textContent: isKept ? "Kept" : "Keep" });
+    }
+  },
+);
+
+watch(
+  ({ right }) => [right?.place],
+  () => $("hits").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" }),
+);
+
+watch(
+  ({ answer, left, right }) => [answer.value, (right ?? left)?.slide],
+  (answer, slide) => {
+    $("qupath").hidden = !answer?.hits.some((hit) => hit.slide_id === slide);
+  },
+);
+
+watch(
+  ({ marks, query, answer }) => [marks, query, answer.value],
+  (marks, query, answer) => {
+    const likes = marks.filter(({ like }) => like).length;
+    $("marks").hidden = !(query && marks.length);
+    $("marks-count").textContent = `${likes} like, ${marks.length - likes} unlike`;
+    $("apply-marks").textContent = query?.concept ? "Teach the concept" : "Search again";
+    $("save-concept").hidden = !answer?.query_card;
+  },
+);
+
+watch(
+  ({ concept, query }) => [concept.value, query?.suggest],
+  (concept, suggest) => {
+    $("concept").hidden = !concept;
+    $("concept-name").textContent = concept?.name ?? "";
+    $("concept-about").textContent = concept
+      ? `From ${concept.like} like and ${concept.unlike} unlike. ${sentence(concept.accuracy)} ${concept.losses}`
+      : "";
+    $("concept-best").ariaPressed = !suggest;
+    $("concept-suggest").ariaPressed = Boolean(suggest);
+    $("concept-help").hidden = !suggest;
+  },
+);

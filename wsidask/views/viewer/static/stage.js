@@ -1,175 +1,207 @@
-// The open slide: panning, zooming, drawing and overlays.
-// A Leaflet position is [y, x] in level-0 pixels, and zoom 0 shows those one to one.
+// The middle of the page: one slide, or the query and a hit side by side at one magnification.
 
-import { leaflet as L } from "../leaflet/index.js";
-import { $, address, ask, element, roundLength, show } from "./common.js";
+import {
+  listedCards,
+  searchBy,
+  searchBySnapshot,
+  selectedCard,
+  setStated,
+  stateResolution,
+  stepHits,
+} from "./actions.js";
+import { $, button, same, show } from "./dom.js";
+import { Drawing } from "./drawing.js";
+import { Outlines } from "./outlines.js";
+import { Pane } from "./pane.js";
+import { state, update, watch } from "./state.js";
 
-window.L = L; // Leaflet.draw is a classic script that extends this global.
-await new Promise((onload) => document.head.append(element("script", { src: "leaflet/leaflet-draw/leaflet.draw.js", onload })));
-
-const TILE_PX = 512;
-const ASKED = { color: "#1559c7", weight: 3, opacity: 1, fill: false };
-const FOUND = { ...ASKED, color: "#00a344" };
-const SEARCHED = { ...ASKED, weight: 2, dashArray: "5 5", className: "searched" };
+export const POWERS = [2.5, 5, 10, 20, 40];
+const SIDES = ["left", "right"];
 const HINTS = {
   rectangle: "Drag over the tissue. Esc cancels.",
-  polygon: "Click around the tissue, and on the first point to finish. Esc cancels.",
+  polygon: "Click around the tissue. Enter finishes, Backspace takes back a point, Esc cancels.",
 };
-const bounds = ([x, y, width, height]) => L.latLngBounds([y, x], [y + height, x + width]);
 
-const Tiles = L.TileLayer.extend({
-  getTileUrl({ x, y, z }) {
-    const side = this.options.tileSize * 2 ** -z;
-    return address("picture", { slide: this.options.slide, box: [x * side, y * side, side, side], px: TILE_PX });
-  },
-});
+const byId = (build) => Object.fromEntries(SIDES.map((side) => [side, build(side)]));
+const panes = byId((side) => new Pane($(side), (centre, mpp) => update({ [side]: { ...state[side], centre }, mpp })));
+export const drawings = SIDES.map((side) => new Drawing(panes[side].map, (shape) => searchBy(side, shape)));
 
-export class Stage {
-  slide = null;
-  #zoomed = null;
+const isShown = (now, side) =>
+  side === "right" ? Boolean(now.right) : !now.right || Boolean(now.left && now.sideBySide);
+/** The pane that the buttons act on. */
+const activeSide = (now) => (now.right ? "right" : "left");
 
-  constructor(onDrawn, onMoved) {
-    const crs = { ...L.CRS.Simple, transformation: new L.Transformation(1, 0, 1, 0) };
-    this.map = L.map("map", { crs, zoomSnap: 0.25, maxZoom: 2, attributionControl: false, fadeAnimation: false });
-    this.marks = L.layerGroup().addTo(this.map);
-    this.tools = {
-      rectangle: new L.Draw.Rectangle(this.map, { shapeOptions: ASKED, showArea: false }),
-      polygon: new L.Draw.Polygon(this.map, {
-        shapeOptions: ASKED,
-        touchIcon: L.divIcon({ iconSize: [12, 12], className: "leaflet-div-icon leaflet-editing-icon" }),
-      }),
-    };
-    for (const name of Object.keys(this.tools)) $(name).onclick = () => this.#pick(this.tools[name].enabled() ? null : name);
-    this.map.on("draw:drawstart draw:drawstop", ({ type, layerType }) => {
-      const drawing = type === "draw:drawstart";
-      $(layerType).ariaPressed = drawing;
-      show($("hint"), drawing ? HINTS[layerType] : "");
-      this.map.doubleClickZoom[drawing ? "disable" : "enable"]();
-    });
-    document.addEventListener("keydown", ({ key }) => key === "Escape" && this.#pick(null));
-    this.map.on("draw:created", ({ layer, layerType }) => {
-      const [x, y, right, bottom] = layer.getBounds().toBBoxString().split(",").map(Math.round);
-      const box = [x, y, Math.max(1, right - x), Math.max(1, bottom - y)];
-      const polygon = layer.getLatLngs()[0].map(({ lat, lng }) => [lng, lat].map(Math.round));
-      onDrawn(layerType === "rectangle" ? { box } : { polygon });
-    });
-    this.map.on("zoomanim", () => (this.#zoomed = new Promise((resolve) => this.map.once("zoomend", resolve))));
-    this.map.on("moveend", () => onMoved(this.slide?.slide_id, [{ ...this.map.getCenter() }, this.map.getZoom()]));
-    this.map.on("zoomend viewreset", () => this.#measure());
-    this.map.on("move viewreset", () => this.#locate());
-    $("overview").onclick = ({ clientX, clientY }) => {
-      const { x, y, width } = $("overview").firstChild.getBoundingClientRect();
-      this.map.panTo([clientY - y, clientX - x].map((offset) => (offset * this.slide.width_px) / width));
-    };
-    new ResizeObserver(() => this.map.invalidateSize({ debounceMoveend: true })).observe($("map"));
-  }
-
-  /** Wait for a zoom to end, since Leaflet drops a move that is asked for during one. It starts a frame late. */
-  async rest() {
-    await new Promise(requestAnimationFrame);
-    await this.#zoomed;
-  }
-
-  close(message) {
-    this.#pick(null);
-    this.slide = null;
-    this.tiles?.remove();
-    this.overlay(null);
-    this.marks.clearLayers();
-    for (const id of ["title", "about"]) $(id).textContent = "";
-    for (const id of ["rectangle", "polygon", "whole"]) $(id).disabled = true;
-    show($("blank"), message);
-  }
-
-  /** Open a slide: at a view's centre and zoom, or around a box, or whole. */
-  open(slide, box, view) {
-    const { slide_id, width_px, height_px } = slide;
-    const extent = bounds([0, 0, width_px, height_px]);
-    const place = box ? bounds(box).pad(0.3) : extent;
-    const move = (options) => (view ? this.map.setView(...view, options) : this.map.fitBounds(place, options));
-    if (this.slide?.slide_id === slide_id) return move();
-    this.close(slide.state === "failed" ? `This slide could not be indexed: ${slide.reason}` : "");
-    this.describe(slide);
-    if (slide.state === "failed") return;
-    for (const id of ["rectangle", "polygon", "whole"]) $(id).disabled = !slide.tiles;
-    const minZoom = Math.min(-1, Math.floor(Math.log2(300 / Math.max(width_px, height_px))));
-    Object.assign(this.map.options, { minZoom });
-    this.map.setMaxBounds(null).invalidateSize({ pan: false }); // The footer's height follows the metadata.
-    move({ reset: true, animate: false }).setMaxBounds(extent.pad(1));
-    const sharp = devicePixelRatio > 1 ? 1 : 0;
-    const options = { slide: slide_id, bounds: extent, tileSize: TILE_PX >> sharp, minZoom, maxNativeZoom: -sharp };
-    this.tiles = new Tiles("", options).addTo(this.map);
-    this.tiles.once("tileerror", ({ tile }) =>
-      ask(tile.src).catch(({ message }) => this.slide?.slide_id === slide_id && show($("hint"), `No picture: ${message}`)),
-    );
-    $("overview").firstChild.replaceWith(element("img", { alt: "", src: address("picture", { slide: slide_id, px: 260 }) }));
-    this.#measure();
-    this.#locate();
-  }
-
-  describe(slide) {
-    this.slide = slide;
-    const facts = Object.entries(slide.metadata).filter(([, value]) => value !== null);
-    $("title").textContent = slide.slide_id;
-    $("about").textContent = [...facts.map((fact) => fact.join(": ")), slide.reason].filter(Boolean).join(" · ");
-  }
-
-  /** Outline the query as drawn and as searched, if it lies on this slide, and the hits that do. */
-  mark(query, answer) {
-    this.marks.clearLayers();
-    const id = this.slide?.slide_id;
-    const add = (shape, text, className) => {
-      const corner = [shape.getBounds().getSouth(), shape.getBounds().getCenter().lng];
-      const tag = L.tooltip(corner, { content: element("span", {}, text), className, direction: "top", permanent: true, offset: [0, 6] });
-      this.marks.addLayer(shape).addLayer(tag);
-    };
-    const still = { interactive: false };
-    for (const { slide_id, rank, x, y, width, height } of answer?.hits ?? []) {
-      if (slide_id === id) add(L.rectangle(bounds([x, y, width, height]), { ...FOUND, ...still }), `Hit ${rank}`, "tag");
-    }
-    if (!id || query?.slide !== id) return;
-    if (answer && (query.box || query.polygon)) this.marks.addLayer(L.rectangle(bounds(answer.query.box), { ...SEARCHED, ...still }));
-    if (query.box) add(L.rectangle(bounds(query.box), { ...ASKED, ...still }), "Query", "tag asked");
-    if (query.polygon) add(L.polygon(query.polygon.map(([x, y]) => [y, x]), { ...ASKED, ...still }), "Query", "tag asked");
-  }
-
-  /** Lay a search's similarity map over the slide, or with null, take it off. */
-  overlay(search) {
-    this.similarity?.remove();
-    $("legend").hidden = !(search && this.slide?.tiles);
-    if ($("legend").hidden) return;
-    const { slide_id, cell_px } = this.slide;
-    const options = { opacity: 0.5, className: "similarity" };
-    this.similarity = L.imageOverlay(address("map", { search, slide: slide_id }), bounds([0, 0, 0, 0]), options)
-      .on("load", ({ target }) => {
-        const { naturalWidth, naturalHeight } = target.getElement();
-        target.setBounds(bounds([0, 0, naturalWidth * cell_px, naturalHeight * cell_px]));
-      })
-      .addTo(this.map);
-  }
-
-  #pick(name) {
-    for (const tool of Object.values(this.tools)) tool.disable();
-    show($("hint"), "");
-    this.tools[name]?.enable();
-  }
-
-  /** Show where the view lies on the slide, unless all of the slide is in it. */
-  #locate() {
-    if (!this.slide) return;
-    const [view, { width_px, height_px }] = [this.map.getBounds(), this.slide];
-    $("overview").hidden = view.pad(0.05).contains(bounds([0, 0, width_px, height_px]));
-    const margins = [view.getSouth() / height_px, 1 - view.getEast() / width_px, 1 - view.getNorth() / height_px, view.getWest() / width_px];
-    $("overview").lastChild.style.inset = margins.map((share) => `${100 * Math.max(0, share)}%`).join(" ");
-  }
-
-  #measure() {
-    $("gauge").hidden = !this.slide?.mpp;
-    if ($("gauge").hidden) return;
-    const mpp = this.slide.mpp / 2 ** this.map.getZoom();
-    const [microns, name] = roundLength(150 * mpp);
-    $("power").textContent = `${+(10 / mpp).toPrecision(2)}×`;
-    $("bar").textContent = name;
-    $("bar").style.width = `${microns / mpp}px`;
-  }
+/** The slide that a pane can show. While another is being loaded, there is none. */
+function slideOn(now, side) {
+  const slide = now[`${side}Slide`].value;
+  return slide?.slide_id === now[side]?.slide ? slide : null;
 }
+
+/** What the file states, what the user has, or what a search has found. */
+function resolution(now, side) {
+  const slide = slideOn(now, side);
+  const places = [now[side]?.place, now.answer.value?.query_card?.place];
+  const found = places.find((place) => place?.slide === slide?.slide_id && place?.mpp)?.mpp;
+  return slide?.mpp ?? now.stated[slide?.slide_id]?.mpp ?? found ?? null;
+}
+
+export const magnify = (power) => update({ mpp: 10 / power });
+export const zoom = (factor) => state.mpp && update({ mpp: Math.min(1024, Math.max(1 / 32, state.mpp / factor)) });
+export const pan = (x, y) => panes[activeSide(state)].map.panBy([x, y], { animate: false });
+export const pick = (tool) => update({ tool: state.tool === tool || $(tool).disabled ? null : tool });
+
+$("powers").append(
+  ...POWERS.map((power, key) => button(`${power}×`, () => magnify(power), { title: `Key ${key + 1}` })),
+);
+$("fit").onclick = () => update({ mpp: null, ...byId((side) => state[side] && { ...state[side], centre: null }) });
+for (const tool of Object.keys(HINTS)) $(tool).onclick = () => pick(tool);
+$("whole").onclick = () => searchBy(activeSide(state), {});
+$("snapshot").onclick = () => $("file").click();
+$("file").onchange = ({ target }) => {
+  searchBySnapshot(target.files[0]);
+  target.value = "";
+};
+$("similar").onchange = ({ target }) => update({ map: target.checked });
+$("beside").onchange = ({ target }) => update({ sideBySide: target.checked });
+$("previous").onclick = () => stepHits(-1);
+$("next").onclick = () => stepHits(1);
+$("close-hit").onclick = () => update({ right: null });
+
+/** Bring both panes to their places. The first that is shown sets the magnification, if none is chosen. */
+function place() {
+  for (const side of SIDES) $(side).hidden = !isShown(state, side);
+  const shown = SIDES.filter((side) => isShown(state, side));
+  const ready = shown.filter((side) => slideOn(state, side) && slideOn(state, side).state !== "failed");
+  const isAwaited = (side) => state[side] && !slideOn(state, side) && !state[`${side}Slide`].error;
+  if (!ready.length || (!state.mpp && isAwaited(shown[0]))) return;
+  const mpp = state.mpp ?? panes[ready[0]].fitting(state[ready[0]].box, resolution(state, ready[0]));
+  for (const side of ready) panes[side].look(state[side], mpp, resolution(state, side));
+  if (!state.mpp) update({ mpp });
+}
+
+for (const side of SIDES) {
+  const [pane, outlines] = [panes[side], new Outlines(panes[side].map)];
+  watch(
+    (now) => [slideOn(now, side), now[`${side}Slide`].error, Boolean(now[side]), Boolean(now.server)],
+    (slide, error, isChosen, isConnected) => {
+      const waiting = isConnected ? "Opening…" : "Slides are hidden until the server answers.";
+      const choose = "Choose a slide on the left, or bring one of your own under New cases.";
+      pane.open(slide, error ? `Cannot open this slide: ${error.message}` : isChosen ? waiting : choose);
+    },
+  );
+  watch(
+    (now) => [slideOn(now, side)?.slide_id, now.query, now.answer.value, now.panel, now.kept.value, now[side]?.place],
+    (slide, query, answer, panel) => {
+      const cards = listedCards(state).map((card, place) => ({ ...card, rank: place + 1 }));
+      const asked =
+        panel === "review"
+          ? cards.find((card) => same(card.query?.place, state[side]?.place))?.query
+          : answer?.query_card;
+      const isPart = asked?.place.box || asked?.place.polygon || asked?.place.snapshot;
+      outlines.show({
+        drawn: panel === "hits" && query?.slide === slide ? query : null,
+        searched: isPart && asked.place.slide === slide ? asked.frame : null,
+        selected: cards.find((card) => same(card.place, state[side]?.place)),
+        hits: cards.filter((card) => card.place.slide === slide && !card.fault),
+      });
+    },
+  );
+  watch(
+    (now) => [
+      now[`${side}Map`].value,
+      now[`${side}Map`].error,
+      now.concept.value?.name,
+      now.map && slideOn(now, side)?.state === "outside",
+    ],
+    (similarity, error, concept, isOutside) => {
+      pane.overlay(similarity, concept ?? "Like the query");
+      show(
+        pane.part("no-map"),
+        error ? `No map: ${error.message}` : isOutside ? "Only the archive's slides have maps" : "",
+      );
+    },
+  );
+  // A snapshot's resolution is found after it is shown. It keeps its size on the screen.
+  let known = {};
+  watch(
+    (now) => [slideOn(now, side), resolution(now, side)],
+    (slide, mpp) => {
+      if (!slide) return;
+      if (side === "left" && !state.right && state.mpp && known.slide === slide.slide_id && known.mpp !== mpp) {
+        update({ mpp: (state.mpp * (mpp ?? 1)) / (known.mpp ?? 1) });
+      }
+      known = { slide: slide.slide_id, mpp };
+    },
+  );
+  new ResizeObserver(place).observe(pane.part("map"));
+}
+
+watch(
+  (now) => [
+    now.mpp,
+    now.sideBySide,
+    ...SIDES.flatMap((side) => [now[side], now[`${side}Slide`], resolution(now, side)]),
+  ],
+  place,
+);
+
+watch(
+  (now) => [now.tool, slideOn(now, activeSide(now))],
+  (tool, slide) => {
+    const canSearch = Boolean(slide?.tiles || slide?.state === "outside");
+    for (const id of ["rectangle", "polygon", "whole"]) $(id).disabled = !canSearch;
+    for (const id of Object.keys(HINTS)) $(id).ariaPressed = id === tool;
+  },
+);
+
+watch(
+  ({ tool }) => [tool],
+  (tool) => {
+    show($("drawing-hint"), HINTS[tool]);
+    for (const drawing of drawings) drawing.use(tool);
+  },
+);
+
+watch(
+  (now) => [now.mpp, resolution(now, activeSide(now))],
+  (mpp, known) => {
+    for (const [place, power] of POWERS.entries()) {
+      Object.assign($("powers").children[place], {
+        disabled: !known,
+        ariaPressed: Boolean(known) && Math.abs(mpp * power - 10) < 0.05,
+      });
+    }
+  },
+);
+
+watch(
+  (now) => [
+    now.map,
+    Boolean(now.query),
+    now.sideBySide,
+    Boolean(now.right),
+    listedCards(now).length,
+    listedCards(now).indexOf(selectedCard(now)),
+  ],
+  (map, hasQuery, sideBySide, isComparing, count, place) => {
+    Object.assign($("similar"), { checked: map, disabled: !hasQuery });
+    $("beside").checked = sideBySide;
+    $("comparing").hidden = !isComparing;
+    $("position").textContent = place < 0 ? "" : `Hit ${place + 1} of ${count}`;
+    $("previous").disabled = place < 1;
+    $("next").disabled = place + 1 >= count;
+  },
+);
+
+// What only the user can say of a slide from outside.
+$("patient").onchange = ({ target }) => setStated(state.left.slide, { patient: target.value.trim() || null });
+$("resolution").onclick = () => stateResolution(state.left.slide);
+watch(
+  (now) => [slideOn(now, "left"), now.stated, resolution(now, "left")],
+  (slide, stated, mpp) => {
+    $("new-case").hidden = slide?.state !== "outside";
+    $("patient").value = stated[slide?.slide_id]?.patient ?? "";
+    $("resolution").hidden = Boolean(slide?.mpp);
+    $("resolution").textContent = mpp ? `${+mpp.toPrecision(3)} µm/px. Change…` : "Give its resolution…";
+  },
+);
