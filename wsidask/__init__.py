@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from wsidask.archive.concept import Concept, read_concept
     from wsidask.archive.doctor import doctor
     from wsidask.archive.hits import Hit, Hits
-    from wsidask.archive.indexing import import_features, index
+    from wsidask.archive.importing import import_features
+    from wsidask.archive.indexing import index
     from wsidask.archive.survey import survey
     from wsidask.evaluation import evaluate
     from wsidask.maps import similarity_map
@@ -33,7 +34,7 @@ _HOMES = {
     "Region": "region",
     "doctor": "archive.doctor",
     "evaluate": "evaluation",
-    "import_features": "archive.indexing",
+    "import_features": "archive.importing",
     "index": "archive.indexing",
     "index_codes": "archive.codes",
     "open": "archive.archive",

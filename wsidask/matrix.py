@@ -1,7 +1,7 @@
 """The code matrix: a slide or a query as one binary code a tile."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -58,6 +58,15 @@ class CodeMatrix:
     def tiles(self) -> int:
         """The number of tissue cells."""
         return int(np.count_nonzero(self.tissue))
+
+    def bits(self) -> NDArray[np.uint8]:
+        """A row of 64 zeros and ones for each tissue cell, in row-major order, lowest bit first."""
+        octets = self.codes[self.tissue].astype("<u8").view(np.uint8).reshape(-1, 8)
+        return np.unpackbits(octets, axis=1, bitorder="little")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """The grid of codes, with zeros where there is no tissue."""
+        return np.asarray(np.where(self.tissue, self.codes, np.uint64(0)), dtype)
 
     def __getitem__(self, cells: tuple[slice, slice]) -> CodeMatrix:
         return CodeMatrix(self.codes[cells], self.tissue[cells])

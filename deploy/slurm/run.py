@@ -32,6 +32,7 @@ def parse():
     add("--memory", required=True, help="for each job, such as 32GB")
     add("--minutes", type=int, default=240, help="a job's wall time (default: 240)")
     add("--margin", type=float, default=5, help="minutes of it kept for starting and stopping (default: 5)")
+    add("--gpus", help="for each job, such as 1 or a100:1; a job's worker uses all that it gets")
     add("--partition")
     add("--account")
     add("--interface", help="the network between the nodes, such as ib0")
@@ -48,6 +49,8 @@ def parse():
 def start_cluster(options, name, security):
     usable_s = 60 * (options.minutes - options.margin)
     lifetime = ["--lifetime", f"{usable_s * (1 - STAGGER)}s", "--lifetime-stagger", f"{usable_s * STAGGER}s"]
+    configured = dask.config.get("jobqueue.slurm.job-extra-directives") or []
+    asked_gpus = [f"--gres=gpu:{options.gpus}"] if options.gpus else []
     return SLURMCluster(
         job_name=name,
         queue=options.partition,
@@ -56,6 +59,7 @@ def start_cluster(options, name, security):
         processes=1,
         memory=options.memory,
         walltime=str(options.minutes),
+        job_extra_directives=[*configured, *asked_gpus],
         interface=options.interface,
         security=security,
         shared_temp_directory=str(options.folder.resolve()),

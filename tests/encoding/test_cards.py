@@ -113,8 +113,7 @@ def test_gigapath_sees_the_centre_of_its_tile(tmp_path):
     assert_near(create(tmp_path / "copy").features(TILES), module(prepared(*IMAGENET, Image.BICUBIC, 256)))
 
 
-def test_midnight_gives_either_published_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(foundation, "find_card", lambda _: replace(CARDS["midnight"], token_length=16))
+def test_midnight_gives_either_published_length(tmp_path):
     tokens = save_dino(tmp_path / "midnight")(prepared(0.5, 0.5)).last_hidden_state
     model = create(tmp_path / "midnight")
     assert_near(model.features(TILES), torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1))

@@ -1,6 +1,6 @@
-"""Building an archive from slides, or from features that were made elsewhere."""
+"""Building an archive from slides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -11,10 +11,9 @@ from wsidask.archive.upkeep import carry_out
 from wsidask.archive.workers import task_queue
 from wsidask.catalogue.decision import Decision, Findings, decide
 from wsidask.catalogue.entry import Entry
-from wsidask.encoding import Model
+from wsidask.encoding import Model, recipe_defaults
 from wsidask.errors import InputError, NotASlideError, WsidaskError
 from wsidask.ingest.encode import Encoded
-from wsidask.ingest.feature_files import Importing, first_kind
 from wsidask.ingest.plan import Intake, Plan, jobs_of, plan
 from wsidask.ingest.proofs import Proofs
 from wsidask.ingest.read import Reading
@@ -29,12 +28,12 @@ from wsidask.store.garbage import collect
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.models import read_model
 from wsidask.store.writer import Change, Writer
-from wsidask.tables import FEATURE_SUFFIXES
 
 if TYPE_CHECKING:
     from distributed import Client
     from pandas import DataFrame
 
+ONE_SCALE = "imported features have one scale, so they cannot share a store with others"
 _MOST_RESTARTS = 20
 _RECIPE_OPTIONS = ("preset", "tile_px", "tile_mpp", "add_scale", "mask", "encoder", "hasher", "bits")
 
@@ -69,22 +68,7 @@ def index(
     sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
 ) -> Archive:
     """Index the slides in files, folders, globs or tables of URLs. Only what the store lacks is read."""
-    return _Run(store, options).take_in(listed(sources), Reading)
-
-
-def import_features(
-    sources: Location | Iterable[Location], store: Location, **options: Unpack[IndexOptions]
-) -> Archive:
-    """Index the HDF5 feature files of CLAM or TRIDENT, with no pixel read.
-
-    Image queries work only if `encoder`, `tile_px` and `tile_mpp` say how the features were made.
-    """
-    run = _Run(store, options)
-    if run.writer.manifest.recipe is None:
-        if options.get("encoder") not in (None, "imported") and not options.get("tile_mpp"):
-            raise InputError("with --encoder, say at what resolution the features were made with --tile-mpp")
-        options["encoder"] = options.get("encoder") or "imported"
-    return run.take_in(listed(sources), Importing)
+    return Run(store, options).take_in(listed(sources))
 
 
 def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
@@ -98,7 +82,11 @@ def _refuse_stranger(file: SlideFile, options: StorageOptions | None) -> None:
         pass
 
 
-class _Run:
+class Run:
+    """One run over slides. A subclass reads other files."""
+
+    suffixes: Set[str] = SLIDE_SUFFIXES
+
     def __init__(self, store: Location, options: IndexOptions) -> None:
         if unknown := options.keys() - IndexOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -110,19 +98,28 @@ class _Run:
         self.withheld: set[str] = set()
         """The URLs of files that turned out, once read, to have been removed."""
         self.run = IndexRun()
-        self.kind: dict[str, str] = {}
-        """What pins imported features."""
+        self.settings: dict[str, str] = {}
+        """What a new store's model records besides its encoder's own settings."""
 
-    def take_in(self, sources: Sequence[Location], reading: type[Reading]) -> Archive:
+    def has_other_work(self) -> bool:
+        """Whether the run has something to do even without sources."""
+        return bool(self.options.get("add_scale"))
+
+    def reader(self, sources: Sequence[str], files: Sequence[SlideFile]) -> Callable[..., Reading]:
+        """How each file is read. Options that cannot work are refused now, before anything is written."""
+        recipe, _ = self.model()
+        if len(recipe.scales) > 1 and any(entry.imported for entry in self.writer.entries.values()):
+            raise InputError(ONE_SCALE)
+        if files and list(sources) == [files[0].url] and not self.writer.catalogue.at(sources[0]):
+            _refuse_stranger(files[0], self.storage)
+        return Reading
+
+    def finish(self) -> None:
+        """What follows once every file is in."""
+
+    def take_in(self, sources: Sequence[Location]) -> Archive:
         options, writer = self.options, self.writer
-        (recipe, model), fit, importing = self._model(), writer.manifest.fit, reading is Importing
-        if importing and not fit and model.learns_from_tiles:
-            raise InputError(
-                f"--encoder {model.recipe.encoder} learns from pixels, so it made no such features"
-            )
-        if len(recipe.scales) > 1 and (importing or any(entry.imported for entry in writer.entries.values())):
-            raise InputError("imported features have one scale, so they cannot share a store with others")
-        if not sources and not (fit and options.get("add_scale")):
+        if not sources and not (writer.manifest.fit and self.has_other_work()):
             raise InputError("name at least one slide, folder, glob or table to index")
         table = open_table(
             options.get("metadata"),
@@ -132,16 +129,11 @@ class _Run:
             options.get("columns"),
         )
         urls = [public_url(source) for source in sources]
-        suffixes = set(FEATURE_SUFFIXES) if importing else SLIDE_SUFFIXES
-        files = discover(sources, self.storage, suffixes) if sources else Listing([], {})
-        if importing:
-            self.kind = fit.settings if fit else first_kind(files, self.storage)
-        read = partial(Importing, kind=self.kind) if importing else reading
+        files = discover(sources, self.storage, self.suffixes) if sources else Listing([], {})
+        read = self.reader(urls, files)
         intake = Intake(
             urls, files, self.storage, table, options.get("mpp"), bool(options.get("restore")), read
         )
-        if not importing and files and urls == [files[0].url] and not writer.catalogue.at(urls[0]):
-            _refuse_stranger(files[0], self.storage)
         before = writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
             try:
@@ -154,6 +146,7 @@ class _Run:
                     raise
                 log.info("starting over with what is left: %s", error)
                 writer.refresh()
+        self.finish()
         if writer.manifest != before and (collected := collect(writer)).refused:
             log.warning("%s", collected)
         archive = Archive(
@@ -174,16 +167,18 @@ class _Run:
         archive.last_run = self.run
         return archive
 
-    def _model(self) -> tuple[Recipe, Model]:
+    def model(self) -> tuple[Recipe, Model]:
         """The recipe that the store is to have, and its main scale's model, fitted or not."""
         manifest, options = self.writer.manifest, self.options
         if manifest.recipe and not manifest.fit:
             raise InputError(f"{self.writer.objects.url} holds bare codes; index slides into another store")
         asked: dict[str, Any] = {name: options.get(name) for name in _RECIPE_OPTIONS}
+        if manifest.recipe is None and asked["encoder"]:
+            asked |= {name: asked[name] or value for name, value in recipe_defaults(asked["encoder"]).items()}
         recipe = choose_recipe(manifest.recipe, **asked)
         if manifest.fit:
             return recipe, read_model(self.writer.objects, manifest)
-        return recipe, Model.create(recipe.at(0)).noting(self.kind)
+        return recipe, Model.create(recipe.at(0)).noting(self.settings)
 
     def _carry_out(self, planned: Plan, intake: Intake) -> Decision:
         options, writer = self.options, self.writer
@@ -191,7 +186,7 @@ class _Run:
         unfitted = writer.manifest.fit is None
         if not adding and not jobs_of(planned.decision, intake, everything=unfitted):
             return self._amend(planned)
-        recipe, model = self._model()
+        recipe, model = self.model()
         keep = bool(options.get("keep_features")) or writer.manifest.keep_features
         entries = [*writer.entries.values(), *planned.decision.put, *planned.decision.coming.values()]
         supervision = Supervision.gather(

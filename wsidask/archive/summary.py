@@ -34,6 +34,10 @@ class IndexRun:
     """Files that were passed over because they, or their patients, were removed."""
     passed_over: Mapping[str, int] = field(default_factory=dict)
     """How many files in the sources were not taken for slides, by the reason."""
+    tied: list[str] = field(default_factory=list)
+    """Imported features that were tied to their slides."""
+    untied: dict[str, str] = field(default_factory=dict)
+    """Those that have a namesake among the slides and were not, with the reason."""
     unmatched_rows: list[str] = field(default_factory=list)
     unmatched_slides: list[str] = field(default_factory=list)
 

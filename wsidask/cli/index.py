@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -25,7 +26,7 @@ def _resumable() -> Iterator[None]:
         raise
 
 
-@app.command("import", help="Index the HDF5 feature files of CLAM or TRIDENT, with no pixel read.")
+@app.command("import", help="Index the HDF5 feature files of CLAM, TRIDENT or STAMP, with no pixel read.")
 @app.command("index", help="Index slides. Run it again, and it does only what is left.")
 def index(
     context: typer.Context,
@@ -35,6 +36,10 @@ def index(
         Argument(
             metavar="SOURCE...", help="Files, folders, globs or tables of URLs. --add-scale needs none."
         ),
+    ] = None,
+    slides: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE", help="For `import`: the slides that the features describe. Can come later."),
     ] = None,
     metadata: Annotated[
         str | None, Option(metavar="TABLE", help="Diagnoses and other facts, a row a slide.")
@@ -63,7 +68,8 @@ def index(
     label_column: options.LabelColumn = None,
     annotations: options.Annotations = None,
     keep_features: Annotated[
-        bool, Option("--keep-features", help="Let `refit` work without the slides.")
+        bool,
+        Option("--keep-features", help="Keep features in the store, for `refit` and `--rerank features`."),
     ] = False,
     restore: Annotated[
         bool, Option("--restore", help="Admit again any of these slides that were removed.")
@@ -74,11 +80,16 @@ def index(
     store_option: options.StoreOption = None,
 ) -> None:
     options.one_cluster(workers, scheduler)
-    if not sources and not add_scale:
+    importing = context.info_name == "import"
+    if slides and not importing:
+        raise BadParameter(
+            "only `import` takes it; `index` takes slides as its sources", param_hint="--slides"
+        )
+    if not (sources or add_scale or slides):
         raise BadParameter("name at least one slide, folder, glob or table", param_hint="SOURCE...")
     with (
         _resumable(),
-        (wsidask.import_features if context.info_name == "import" else wsidask.index)(
+        (partial(wsidask.import_features, slides=slides) if importing else wsidask.index)(
             sources or [],
             store,
             metadata=metadata,

@@ -44,6 +44,11 @@ class Encoder:
         """One row for each RGB tile, whatever else is in the batch."""
         raise NotImplementedError
 
+    def feature_lengths(self) -> tuple[int, ...]:
+        """The lengths that its features can have. A few models' are published in two."""
+        side = int(self.settings["input_px"])
+        return (np.shape(self.features(np.zeros((1, side, side, 3), np.uint8)))[1],)
+
     def observe(self, tiles: Tiles) -> Features:
         """The rows that `learn` needs from these tiles, if the encoder learns from tiles."""
         raise NotImplementedError

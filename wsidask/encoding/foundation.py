@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from importlib.util import find_spec
 
 from wsidask.encoding import weights
@@ -34,18 +35,30 @@ class Foundation(Encoder):
         return weights.pin(recipe.encoder) | {"cpu_precision": precision}
 
     def features(self, tiles: Tiles) -> Features:
-        return self._network()(tiles)
+        features = self._network()(tiles)
+        return features[:, : self._imported_length] if self._card.both_poolings else features
 
+    def feature_lengths(self) -> tuple[int, ...]:
+        card = self._card
+        if card.token_length and "folder" not in self.settings:
+            return card.feature_lengths
+        (length,) = super().feature_lengths()
+        other = length // 2 if card.pooling == "joined" else 2 * length
+        return (length, other) if card.both_poolings else (length,)
+
+    @property
+    def _imported_length(self) -> int | None:
+        return int(self.settings.get("feature_length", 0)) or None
+
+    @cached_property
     def _card(self) -> Card:
-        """The model's card, with the pooling that gives imported features their length."""
+        """Imported features of either published pooling are the start of the joined ones."""
         card = find_card(self.settings.get("card") or self.settings.get("folder") or self.recipe.encoder)
-        if card.both_poolings and (length := self.settings.get("feature_length")):
-            return replace(card, pooling="class" if int(length) == card.token_length else "joined")
-        return card
+        return replace(card, pooling="joined") if card.both_poolings and self._imported_length else card
 
     def _network(self) -> Callable[[Tiles], Features]:
         """This process's one copy of the model."""
-        card, precision = self._card(), self.settings.get("cpu_precision", "float32")
+        card, precision = self._card, self.settings.get("cpu_precision", "float32")
         key = card.repository, card.pooling, precision, self.settings.get("weights_sha256")
         with _loading:
             if key not in _loaded:
