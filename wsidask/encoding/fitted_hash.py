@@ -37,9 +37,16 @@ class Hash(NamedTuple):
         return self.anchors.shape[:-1] == self.bandwidths.shape == (inputs,)
 
     def codes(self, features: Features) -> NDArray[np.uint64]:
-        if self.anchors is not None and self.bandwidths is not None:
-            features = kernel(features, self.anchors, self.bandwidths)
-        return _codes(features, self.centre, self.directions, self.thresholds)
+        return _codes(self._inputs(features), self.centre, self.directions, self.thresholds)
+
+    def margins(self, features: Features) -> Matrix:
+        """By how much each projection exceeds its threshold: a row for each tile, a column for each bit."""
+        return (self._inputs(features) - self.centre) @ self.directions - self.thresholds
+
+    def _inputs(self, features: Features) -> Features:
+        if self.anchors is None or self.bandwidths is None:
+            return features
+        return kernel(features, self.anchors, self.bandwidths)
 
 
 @compiled
