@@ -99,7 +99,7 @@ def _mpp(header: Any) -> float | None:
 
 
 def _origin_mm(header: Any) -> tuple[float, float]:
-    origin = next(iter(header.get("TotalPixelMatrixOriginSequence", ())), {})
+    origin: Any = next(iter(header.get("TotalPixelMatrixOriginSequence", ())), {})
     x, y = (float(origin.get(f"{axis}OffsetInSlideCoordinateSystem") or 0) for axis in "XY")
     return x, y
 

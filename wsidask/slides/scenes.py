@@ -114,7 +114,7 @@ def pick[T](scenes: Sequence[T], number: int) -> T:
 def _likeliest(hosts: Sequence[Scene], image: Image) -> Sequence[Scene]:
     """Files keep order: a focal plane follows its scene, and a level goes to the first that lacks it."""
     if hosts and hosts[-1].images[0].size == image.size:
-        return hosts[: -_MAX_COMPARISONS - 1 : -1]
+        return hosts[:-3:-1]
     return sorted(hosts, key=lambda host: any(i.size == image.size for i in host.images))[:_MAX_COMPARISONS]
 
 

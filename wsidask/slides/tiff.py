@@ -1,6 +1,5 @@
 """The TIFF family: which pages make each scene (never a label or a macro), and at what resolution."""
 
-import math
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -27,6 +26,7 @@ MAX_PAGES = 2000
 SMALL_LEVEL_PIXELS = 1 << 23
 
 _ASSOCIATED = re.compile(r"(?i)\b(label|macro|overview|thumbnail|preview)(\b|_|image)")
+_LEAST_DOWNSAMPLE = 1.4
 _DESCRIPTION, _PAGE_NAME, _XMP, _NDPI_LENS = 270, 285, 700, 65421
 
 
@@ -93,7 +93,7 @@ def _scenes(pages: list[Any], description: str, source: Source) -> tuple[str, li
     """The format's name and the file's scenes. The largest comes first."""
     first = pages[0]
     if description.rstrip().endswith("OME>"):
-        return "ome-tiff", _separated(_ome_parts(description, pages, source))
+        return "ome-tiff", _separated(_ome_parts(description, pages, source), may_be_planes=False)
     if first.is_ndpi:
         scene = _scene([[page] for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0], source)
         scene.objective = resolution.number(first.tags.valueof(_NDPI_LENS))
@@ -144,11 +144,14 @@ def _ome_parts(xml: str, pages: Sequence[Any], source: Source) -> list[Scene]:
     return parts or [_scene([pages[:1]], source)]
 
 
-def _separated(parts: Sequence[Scene]) -> list[Scene]:
+def _separated(parts: Sequence[Scene], may_be_planes: bool = True) -> list[Scene]:
+    """`may_be_planes` is false for a format that lists the focal planes of each part itself."""
+
     def is_level(scene: Scene, part: Scene) -> bool | None:
         ratio = scene.images[0].size[0] / part.images[0].size[0]
-        scales_alike = scene.mpp and part.mpp and math.isclose(part.mpp / scene.mpp, ratio, rel_tol=0.01)
-        return True if part.is_reduced or (scales_alike and ratio > 16) else None
+        if part.is_reduced:
+            return True
+        return None if ratio >= _LEAST_DOWNSAMPLE or (ratio == 1 and may_be_planes) else False
 
     return without_snapshots(joined(sorted(parts, key=lambda part: -part.images[0].area), is_level))
 
