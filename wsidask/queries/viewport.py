@@ -8,7 +8,9 @@ from wsidask.slides import Pixels
 
 _FLAT = 6
 """Grey levels by which the pixels of a drawn surface may differ, as they do in a JPEG."""
-_REACH_PX = 4
+_REACH_PX = 8
+"""How far into a bar a JPEG's blocks carry the noise of the tissue beside it."""
+_STEP_PX = 4
 _FLAT_SHARE, _EDGE_SHARE = 0.9, 0.25
 _MOST_DETAIL_LOST = 0.2
 _STAINED = 12
@@ -45,10 +47,12 @@ def _bar_rows(grey: NDArray[np.int16], detail: NDArray[np.bool_]) -> int:
     """How many rows at the top belong to bars."""
     if min(grey.shape) <= _SMALLEST_PX + _REACH_PX:
         return 0
-    lost = detail[:, ::_REACH_PX].sum(1).cumsum()
+    lost = detail[:, ::_STEP_PX].sum(1).cumsum()
     most = min(int(np.searchsorted(lost, _MOST_DETAIL_LOST * lost[-1])), len(grey) - _SMALLEST_PX)
-    rows = grey[: most + _REACH_PX, ::_REACH_PX]
+    rows = grey[: most + _REACH_PX, ::_STEP_PX]
     flat = (np.abs(np.diff(rows)) <= _FLAT).mean(1) >= _FLAT_SHARE
     edge = (np.abs(rows[_REACH_PX:] - rows[:most]) > _FLAT).mean(1) >= _EDGE_SHARE
-    ends = np.flatnonzero(flat[:most] & edge)
-    return int(ends[-1]) + 1 if len(ends) else 0
+    if not len(ends := np.flatnonzero(flat[:most] & edge)):
+        return 0
+    steps = np.abs(np.diff(rows[ends[-1] :][: _REACH_PX + 1], axis=0)).mean(1)
+    return int(ends[-1] + steps.argmax()) + 1
