@@ -8,6 +8,7 @@ import csv
 import os
 import tarfile
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import cv2
@@ -86,17 +87,40 @@ def stability(data, scratch, index, options):
 
 def find_sources(title, archive, fields, tile_px, options):
     random, names = np.random.default_rng(options.seed), list(fields)
-    found = {"moved": [], "rotated": [], "restained": []}
+    found = defaultdict(list)
+    further = np.random.default_rng([options.seed, 1])
     while len(found["moved"]) < options.crops:
         name = names[random.integers(len(names))]
         y, x = random.integers(np.array(fields[name].shape[:2]) - 2 * tile_px + 1)
         crop = fields[name][y : y + 2 * tile_px, x : x + 2 * tile_px]
         if (crop.min(2) < 210).mean() < 0.6:
             continue
-        for right, query in zip(found.values(), (crop, np.rot90(crop), restain(crop, random)), strict=True):
-            hit = archive.search(np.ascontiguousarray(query), mpp=1.0, k=1)[0]
-            right.append(Path(hit.url).name == name and max(abs(hit.x - x), abs(hit.y - y)) <= tile_px)
+        queries = {
+            "moved": (crop, 1.0),
+            "at a quarter turn": (np.rot90(crop), 1.0),
+            "restained": (restain(crop, random), 1.0),
+            "at any angle": (turned(fields[name], x, y, len(crop), further.uniform(0, 360)), 1.0),
+            "zoomed, as JPEG": (zoomed(crop, 2 ** further.uniform(-1, 1)), None),
+        }
+        for change, (query, mpp) in queries.items():
+            hit = archive.search(np.ascontiguousarray(query), mpp=mpp, k=1)[0]
+            found[change].append(
+                Path(hit.url).name == name and max(abs(hit.x - x), abs(hit.y - y)) <= tile_px
+            )
     return {f"{title}, {change}": np.mean(right) for change, right in found.items()}
+
+
+def turned(field, x, y, side, degrees):
+    """The square at this place of the field, after the field is turned about the square's centre."""
+    turn = cv2.getRotationMatrix2D((x + side / 2, y + side / 2), degrees, 1) - [[0, 0, x], [0, 0, y]]
+    return cv2.warpAffine(field, turn, (side, side), borderMode=cv2.BORDER_REFLECT)
+
+
+def zoomed(rgb, factor):
+    """As a viewer would show it, and then saved as a JPEG of quality 80."""
+    method = cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC
+    shown = cv2.resize(rgb[..., ::-1], None, fx=factor, fy=factor, interpolation=method)
+    return cv2.imdecode(cv2.imencode(".jpg", shown, [cv2.IMWRITE_JPEG_QUALITY, 80])[1], cv2.IMREAD_COLOR_RGB)
 
 
 def restain(rgb, random):

@@ -120,9 +120,9 @@ def test_offsets_are_tried_when_the_slides_are_out_of_reach(tmp_path, fields):
     write_slide(tmp_path / "slides/s.tiff", fields["s0.tiff"], 1.0)
     archive = wsidask.index(tmp_path / "slides", tmp_path / "store", tile_mpp=1.0, progress=False)
     shutil.rmtree(tmp_path / "slides")
-    hits = archive.search(fields["s0.tiff"][192:800, 448:1056], mpp=1.0)
+    hits = archive.search(fields["s0.tiff"][128:948, 448:1268], mpp=1.0)
     assert (hits[0].x, hits[0].y, hits.query.origin) == (512, 256, None)
-    assert hits[0].distance < 5
+    assert hits.query.box[:2] == pytest.approx((64, 128), abs=63)
 
 
 def test_a_picture_that_no_scale_serves_says_how_to_add_one(drawn, crop):

@@ -1,6 +1,7 @@
 """The steps of one search: who may answer, which windows are nearest, and the hits that they make."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -22,8 +23,7 @@ def run_search(source: Version, query: Query, options: Search) -> Hits:
     """The hits of a resolved query, at the scale that its codes belong to."""
     source = source.at(query.tile_mpp)
     scope = scope_of(source, options, query)
-    ranking = rank_windows(source, query, options, scope)
-    ranking = origin_first(source, query, options, scope, ranking)
+    ranking = origin_first(source, query, options, scope, partial(rank_windows, source, query))
     ranking = _with_strength(source, query, options, ranking)
     return Hits(source, query, options, ranking.noting(*query.notes, *scope.notes))
 
@@ -41,7 +41,6 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -
         k=options.k,
         distance=options.distance,
         per_slide=options.per_slide,
-        per_patient=options.per_patient,
         caps=scope.caps,
         effort=options.effort,
         sample=options.sample,
