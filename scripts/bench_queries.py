@@ -81,7 +81,7 @@ def speed(store, data, scratch, random):
     """Simulated codes come with no encoder, so one that was fitted on the fields is lent to them."""
     fitted = wsidask.index(data / "fields", scratch / "fields", mpp=1.0, tile_mpp=1.0, progress=False)
     archive = wsidask.open(store).load()
-    archive._version.snapshot.model = fitted.model
+    archive.source.snapshot.model = fitted.model
     shots = [
         zoomed(read(path), 1.5)[:1080, :1920].copy() for path in sorted(data.glob("fields/brecahad/*"))[:11]
     ]
