@@ -18,7 +18,7 @@ from wsidask.archive.current import Current
 from wsidask.archive.hits import Batch, Hits
 from wsidask.archive.marks import Examples, as_list
 from wsidask.archive.options import Search, SearchOptions
-from wsidask.archive.queries import Image, QueryLike, resolve
+from wsidask.archive.queries import Image, QueryLike, Vectors, holds_features, resolve
 from wsidask.archive.refining import answer
 from wsidask.archive.rows import SLIDE_COLUMNS, Row, Rows, beside, renamed
 from wsidask.archive.teachable import Teachable
@@ -41,7 +41,9 @@ from wsidask.store.writer import Writer
 from wsidask.tables import Where
 
 if TYPE_CHECKING:
+    from anndata import AnnData
     from distributed import Client
+    from numpy.typing import ArrayLike
     from pandas import DataFrame
 
     from wsidask.archive.summary import IndexRun
@@ -138,6 +140,7 @@ class Archive(Teachable):
         like: Examples = (),
         unlike: Examples = (),
         image: Image | None = None,
+        features: ArrayLike | Location | AnnData | None = None,
         slide: Location | None = None,
         box: Sequence[float] | None = None,
         report: Location | None = None,
@@ -148,13 +151,15 @@ class Archive(Teachable):
 
         `like` and `unlike` refine a query by examples, as `learn` takes them. They do not come back as hits.
         `image`, or `slide` with or without `box`, name the query as the command line does.
+        `features` is a vector (d,), a grid (rows, columns, d), a feature file, or rows of `Archive.features`.
         `mpp` is the resolution of a query that states none. `report` is an HTML file to write.
         """
         if box is not None and (slide is None or len(box) != 4):
             raise InputError("a box is x, y, width and height, and needs a slide")
         region = None if slide is None else Region(slide, *(() if box is None else box))  # type: ignore[arg-type]
-        if len(given := [form for form in (query, image, region) if form is not None]) != 1:
-            raise InputError("give one query: a region, an image, a slide or a code matrix")
+        vectors = features if features is None or holds_features(features) else Vectors(features)
+        if len(given := [form for form in (query, image, vectors, region) if form is not None]) != 1:
+            raise InputError("give one query: a region, an image, a slide, features or a code matrix")
         search = Search(**options)
         marks = as_list(like), as_list(unlike)
         hits = self._read(lambda source: answer(source, given[0], search, *marks, mpp))
@@ -210,6 +215,16 @@ class Archive(Teachable):
     def codes(self, slide: Location, *, tile_mpp: float | None = None) -> CodeMatrix:
         """A slide's code matrix, at the main scale or at the one named."""
         return self._read(lambda source: source.at(tile_mpp).snapshot.matrix(source.entry(slide)))
+
+    def features(self, slide: Location, *, tile_mpp: float | None = None) -> AnnData:
+        """A slide's features: `.X` is tiles by features, and `.obsm["spatial"]` the tiles' top left corners.
+
+        `.obs["code"]` and `.obsm["bits"]` are their codes. Features that the store does not keep are read
+        from their imported file, or computed from the slide.
+        """
+        from wsidask.archive.features import to_anndata
+
+        return self._read(lambda source: to_anndata(source.at(tile_mpp), source.entry(slide)))
 
     def open_slide(self, slide: Location) -> Slide:
         """An indexed slide's file, to read pixels from."""

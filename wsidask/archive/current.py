@@ -7,6 +7,7 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from wsidask.archive.version import Version
+from wsidask.reranking.cache import EmbeddingCache
 from wsidask.storage import StorageOptions
 from wsidask.store import manifest as manifests
 from wsidask.store.manifest import Manifest, OutdatedError, reading_version
@@ -25,6 +26,7 @@ class Current:
 
     def __init__(self, objects: Objects, slide_options: StorageOptions | None, fanout: Fanout | None) -> None:
         self._objects, self._lock, self._looked = objects, Lock(), 0.0
+        self.embeddings = EmbeddingCache()
         self.pinned = Version(Snapshot(objects, Manifest()), slide_options, fanout, self)
         """As of the last look."""
         self.refresh()
@@ -51,5 +53,6 @@ class Current:
                 self.pinned = Version(
                     pinned.snapshot.successor(manifest), pinned.slide_options, pinned.fanout, self
                 )
+                self.embeddings.follow(self.pinned.snapshot.by_id)
                 break
         self._looked = started

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from os import PathLike
 from typing import TypedDict
 
 from wsidask.errors import InputError
@@ -29,6 +30,7 @@ class SearchOptions(TypedDict, total=False):
     per: Mapping[str, int] | None
     other: str | Sequence[str] | None
     size: int | None
+    rerank: str | None
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,11 @@ class Search:
     """Metadata columns in which a hit's slide must differ from the query's."""
     size: int | None = None
     """For a concept: the side of a hit, in tiles. By default that of its examples, up to 3."""
+    rerank: str | None = None
+    """A model that puts the best candidates in order by their pixels, or "features" to use those."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.rerank, str | PathLike | None) or self.rerank == "":
+            raise InputError(f"--rerank takes a model's name or folder, or features, not {self.rerank!r}")
         if not (isinstance(self.min_strength, Real) and 0 <= self.min_strength <= 1):
             raise InputError(f"--min-strength must be from 0 to 1, not {self.min_strength!r}")

@@ -1,5 +1,9 @@
 """From what the user marked to a code matrix."""
 
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, TypeGuard
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,10 +16,18 @@ from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query
 from wsidask.recipe import check_mpp
 from wsidask.region import Region
-from wsidask.storage import Location, redact
+from wsidask.storage import Location, public_url, redact
+from wsidask.tables import FEATURE_SUFFIXES
 
 type Image = Location | NDArray[np.uint8]
-type QueryLike = Region | Hit | CodeMatrix | Image
+type QueryLike = Region | Hit | CodeMatrix | Vectors | Image
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """Marks an array, or its file, as features and not as a picture."""
+
+    values: Any
 
 
 def resolve(
@@ -25,9 +37,15 @@ def resolve(
     check_mpp(mpp)
     if isinstance(given, Hit):
         given, tile_mpp = given.to_region(), tile_mpp or _scale_of(source, given)
-    elif isinstance(given, str) and given in source.snapshot.by_id and not _is_file(source, given):
+    elif (
+        isinstance(given, str) and given in source.snapshot.by_id and not _is_file(source, given)
+    ) or holds_features(given):
         given = Region(given)
-    if isinstance(given, CodeMatrix):
+    if isinstance(given, Vectors):
+        from wsidask.archive.feature_queries import of_vectors
+
+        query = of_vectors(source.at(tile_mpp), given.values)
+    elif isinstance(given, CodeMatrix):
         query = Query(given, given, tile_mpp=source.at(tile_mpp).recipe.tile_mpp)
     elif isinstance(given, Region):
         query = _of_region(source, given, mpp, tile_mpp)
@@ -38,6 +56,11 @@ def resolve(
     if not query.matrix.tiles:
         raise NoTissueError("the query holds no tissue, only glass; mark a region with tissue in it")
     return query
+
+
+def holds_features(given: object) -> TypeGuard[Location]:
+    """Whether it names an HDF5 file."""
+    return isinstance(given, str | PathLike) and public_url(given).lower().endswith(FEATURE_SUFFIXES)
 
 
 def _scale_of(source: Version, hit: Hit) -> float | None:
@@ -66,6 +89,10 @@ def _of_region(source: Version, region: Region, mpp: float | None, tile_mpp: flo
         raise InputError(f"{entry.slide_id} has no codes (failed): {entry.reason}")
     if entry and entry.state != "failed":
         return of_region(source, MarkedSlide.indexed(source, entry), region, tile_mpp)
+    if holds_features(region.slide):
+        from wsidask.archive.feature_queries import of_feature_file
+
+        return of_feature_file(source.at(tile_mpp), region, mpp)
     from wsidask.archive.outside import of_file_region
 
     return of_file_region(source, region, entry.url if entry else region.slide, mpp, tile_mpp)

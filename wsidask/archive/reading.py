@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wsidask.archive.version import Version
 from wsidask.errors import InputError, SlideError
 from wsidask.matrix import CodeMatrix, bounding_window
+from wsidask.progress import query_progress
 from wsidask.queries.canvas import Canvas, Offset
 from wsidask.queries.foreign import is_foreign
 from wsidask.queries.query import Box, Query
@@ -28,10 +29,13 @@ def read_cells(source: Version, query: Query, inside: NDArray[np.bool_]) -> Quer
     tissue, rows = np.zeros(inside.shape, bool), {}
     with opener() as slide:
         tiling = Tiling(slide, model.recipe, mpp, model.input_px, window)
-        for cells, tiles in tiling.batches():
-            if (marked := inside.flat[cells]).any():
-                rows.update(zip(cells[marked].tolist(), model.features(tiles[marked]), strict=True))
-        lost = int((tiling.tissue & inside).sum()) - len(rows)
+        count = int((tiling.tissue & inside).sum())
+        with query_progress("Encoding the query", count, "tiles") as advance:
+            for cells, tiles in tiling.batches():
+                if (marked := inside.flat[cells]).any():
+                    rows.update(zip(cells[marked].tolist(), model.features(tiles[marked]), strict=True))
+                    advance(int(marked.sum()))
+    lost = count - len(rows)
     if not rows:
         if lost:
             raise SlideError("every tissue tile of the query is damaged")

@@ -9,7 +9,20 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
-HIT_COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance", "strength", "query")
+HIT_COLUMNS = (
+    "rank",
+    "slide_id",
+    "url",
+    "x",
+    "y",
+    "width",
+    "height",
+    "distance",
+    "strength",
+    "similarity",
+    "reranked",
+    "query",
+)
 """Every name that a hit's metadata may have to stand aside for."""
 
 

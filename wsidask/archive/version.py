@@ -21,6 +21,7 @@ from wsidask.store.snapshot import ShardWork, Snapshot
 from wsidask.tables import Columns
 
 if TYPE_CHECKING:
+    from wsidask.archive.current import Current
     from wsidask.cluster.fanout import Fanout
     from wsidask.slides import Slide, SlideFile
 
@@ -35,10 +36,10 @@ class Version:
         snapshot: Snapshot,
         slide_options: StorageOptions | None,
         fanout: Fanout | None,
-        current: Callable[[], Version],
+        current: Current,
     ) -> None:
         """`current` gives the version that its archive is on now."""
-        self._current = current
+        self._current, self.embeddings = current, current.embeddings
         self.snapshot, self.slide_options, self.fanout = snapshot, slide_options, fanout
         self._stored_recipe = snapshot.manifest.recipe or Recipe()
         unfinished = snapshot.manifest.unfinished_scales
@@ -74,16 +75,24 @@ class Version:
         found = self.over_shards(partial(_search, request), eligible)
         return found[0] if len(found) == 1 else merge(found, request, self.snapshot.patients)
 
-    def run[T](self, works: Iterable[Callable[[], T]]) -> list[T]:
-        """The results, in order, of picklable works that read or embed pixels: on workers or threads."""
+    def run[T](self, works: Iterable[Callable[[], T]], told: Callable[[T], None] | None = None) -> list[T]:
+        """The results, in order, of picklable works that read or embed pixels: on workers or threads.
+
+        `told` hears of each result as it comes.
+        """
         if self.fanout:
             from wsidask.cluster.runner import DaskRunner
             from wsidask.ingest.tasks import Tasks
 
             with Tasks(DaskRunner(self.fanout.client, priority=1)) as tasks:
-                return tasks.map(works)
+                return tasks.map(works, told)
+        results = []
         with ThreadPoolExecutor(THREADS) as pool:
-            return list(pool.map(call, works))
+            for result in pool.map(call, works):
+                results.append(result)
+                if told:
+                    told(result)
+        return results
 
     def load(self) -> None:
         """Verify this scale's segments and bring them into memory, here or on the workers."""

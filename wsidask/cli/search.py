@@ -35,6 +35,10 @@ def search(
     concept: Annotated[
         str | None, Option(metavar="FILE", help="A concept that `learn` wrote, in place of a query.")
     ] = None,
+    features: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Features to search for: an .h5 file, or a .npy vector or grid."),
+    ] = None,
     like: Like = None,
     unlike: Unlike = None,
     size: Annotated[
@@ -50,6 +54,10 @@ def search(
     ] = None,
     effort: Annotated[float, Option(help="Above 1, the index takes longer and misses less.")] = 1.0,
     sample: Annotated[float, Option(help="The share of C2 proposals to rank.")] = 1.0,
+    rerank: Annotated[
+        str | None,
+        Option(metavar="MODEL|features", help="Order the best candidates by a model, or by their features."),
+    ] = None,
     where: options.Where = None,
     include_own: Annotated[
         bool, Option("--include-own", help="Allow the query's own slide and patient.")
@@ -93,14 +101,14 @@ def search(
     store_option: options.StoreOption = None,
 ) -> None:
     """Find the regions most like a picture, a part of a slide, or a concept."""
-    if sum(form is not None for form in (image, slide, concept)) != 1:
-        raise BadParameter("give either --image or --slide, or else --concept")
-    if (box or annotation) and (image or concept or (box and annotation)):
+    if sum(form is not None for form in (image, slide, concept, features)) != 1:
+        raise BadParameter("give either --image or --slide, or else --concept or --features")
+    if (box or annotation) and (not slide or (box and annotation)):
         raise BadParameter("--slide takes either --box or --annotation, and --image takes neither")
     if (annotation and (like or unlike)) or (export_mpp and not export):
         raise BadParameter("--like and --unlike refine one query, and --export-mpp needs --export")
-    if "" in (image, slide, annotation, concept):
-        raise BadParameter("--image, --slide, --annotation and --concept cannot be empty")
+    if "" in (image, slide, annotation, concept, features):
+        raise BadParameter("--image, --slide, --annotation, --concept and --features cannot be empty")
     corners = options.parse_box(box)
     from wsidask.storage import redact
     from wsidask.tables import parse_where
@@ -127,6 +135,7 @@ def search(
         "tile_mpp": tile_mpp,
         "turn": not no_turn,
         "size": size,
+        "rerank": rerank,
     }
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         options.refuse_namesakes(archive, slide)
@@ -136,6 +145,7 @@ def search(
         else:
             found = hits = archive.search(
                 load_concept(archive, concept) if concept else image,
+                features=features,
                 slide=slide,
                 box=corners,
                 like=read_examples(archive, like),

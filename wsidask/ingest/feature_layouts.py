@@ -149,10 +149,10 @@ def _finite[T: np.floating](values: NDArray[T]) -> NDArray[T]:
 
 def _spacing(corners: NDArray[np.float64]) -> float | None:
     """The shortest common step from a patch to its nearest. CLAM's feature files do not state it."""
-    from scipy.spatial import KDTree
+    from sklearn.neighbors import KDTree
 
     if len(corners := np.unique(corners, axis=0)) < 2:
         return None
-    nearest = KDTree(corners).query(corners, k=2, p=np.inf)[0][:, 1]
+    nearest = KDTree(corners, metric="chebyshev").query(corners, k=2)[0][:, 1]
     steps, counts = np.unique(nearest, return_counts=True)
     return float(steps[4 * counts >= counts.max()][0])

@@ -68,6 +68,21 @@ class Bundle:
         self.check_blocks(name, array, np.arange(_blocks(array.nbytes)))
         return array
 
+    def read_rows(self, name: str, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Some rows of a 2-D array, verified. Only the blocks that hold them are fetched."""
+        layout = self._layouts[name]
+        row_bytes = layout.nbytes // layout.shape[0]
+        blocks = np.sort(_touched(np.ones(_blocks(layout.nbytes), bool), rows, rows + 1, row_bytes))
+        array = np.empty(layout.shape, layout.dtype)  # Pages that are never written take no memory.
+        for run in filter(len, np.split(blocks, np.flatnonzero(np.diff(blocks) > 1) + 1)):
+            start, end = int(run[0]) * BLOCK_BYTES, min(int(run[-1] + 1) * BLOCK_BYTES, layout.nbytes)
+            content = self._objects.read(self._key(name), start, end)
+            if content is None or len(content) != end - start:
+                raise self._damaged(name, "missing" if content is None else "of the wrong size")
+            _bytes_of(array)[start:end] = content
+        self.check_blocks(name, array, blocks)
+        return array[rows]
+
     def read_all(self) -> dict[str, NDArray[Any]]:
         return {name: self.read(name) for name in self.names}
 
