@@ -165,7 +165,18 @@ def test_copies_are_one_case(index, slides):
         assert [hit.slide_id for hit in archive.search(slide=name, box=(0, 0, 256, 256))] == ["B.tiff"]
     assert len(archive.search(slide="B.tiff", box=(0, 0, 256, 256), per_patient=1)) == 1
     assert [row.slide_id for row in archive.slides({"patient": wsidask.Not("P")})] == ["B.tiff"]
-    assert archive.remove("A.tiff") == ["A.tiff", "copy.tiff"]
+    shutil.copy(slides / "B.tiff", slides / "spare.tiff")
+    archive = index({"spare.tiff": "Q"})
+    assert archive.remove("A.tiff", "spare.tiff") == ["A.tiff", "B.tiff", "copy.tiff", "spare.tiff"]
+
+
+def test_a_slide_that_a_run_meets_half_uploaded_again_regains_its_patient(index, slides):
+    index({"A.tiff": "P"})
+    whole = (slides / "A.tiff").read_bytes()
+    (slides / "A.tiff").write_bytes(whole[:20_000])
+    assert list(index().last_run.failed) == ["A.tiff"]
+    (slides / "A.tiff").write_bytes(whole)
+    assert found(index(), 0) == [("A.tiff", "P")]
 
 
 def test_lookalikes_on_disk_are_never_taken_for_one(index, slides):

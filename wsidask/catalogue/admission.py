@@ -28,22 +28,23 @@ def admit(draft: Draft, read: Sequence[Entry], expected: Mapping[str, Entry], re
         if scenes and _replaces(entry, scenes):
             draft.displace(scenes)
             scenes = []
-        if current := next((other for other in scenes if other.scene == entry.scene), None):
-            new = entry.inheriting(
-                expected[entry.url].absorbing(current) if entry.url in expected else current
-            )
-            new = replace(new, slide_id=current.slide_id, scenes=entry.scenes or current.scenes)
-            draft.write(current if current.coded and _passing(entry, current) else new)
-            admitted.append(new)
-        elif not restore and (places := _removals(draft, entry, whole=not scenes)):
+        current = next((other for other in scenes if other.scene == entry.scene), None)
+        if not current and not restore and (places := _removals(draft, entry, whole=not scenes)):
             for place in places:
                 sightings[place].append(entry.file)
+            continue
+        rivals = (*displaced.get(entry.digest, ()), *displaced.get(entry.url, ()))
+        if old := next((other for other in rivals if _returns(entry, other)), None):
+            returned.append(old)
+        if current:
+            known = expected.get(entry.url, current).absorbing(current).absorbing(old)
+            new = replace(
+                entry.inheriting(known), slide_id=current.slide_id, scenes=entry.scenes or current.scenes
+            )
+            draft.write(current if current.coded and _passing(entry, current) else new)
         else:
-            rivals = (*displaced.get(entry.digest, ()), *displaced.get(entry.url, ()))
-            old = next((other for other in rivals if _returns(entry, other)), None)
-            returned += [old] if old else []
             draft.write(new := _named(draft, entry, scenes, expected.get(entry.url), old))
-            admitted.append(new)
+        admitted.append(new)
     draft.removals = draft.removals.sighting(sightings)
     if ids := set(map(id, returned)):
         left = tuple(entry for entry in draft.removals.displaced if id(entry) not in ids)

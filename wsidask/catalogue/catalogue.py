@@ -81,7 +81,8 @@ class Draft:
         """Take out slides whose files now hold other tissue, and remember whose they were."""
         if entries:
             self.erase(entries)
-            bare = [replace(e, key=0, features=None, other_codings=()) for e in entries if e.coded]
+            known = (entry for entry in entries if entry.coded or (entry.size and entry.described))
+            bare = [replace(entry, key=0, features=None, other_codings=()) for entry in known]
             self.removals = replace(self.removals, displaced=(*self.removals.displaced, *bare))
 
 

@@ -72,7 +72,7 @@ def remaining_copies(draft: Draft, removed: Iterable[Entry]) -> list[str]:
 
 
 def _take_out(draft: Draft, doomed: list[Entry], unread: Sequence[Entry] = ()) -> list[Entry]:
-    """A patient's slide takes along its copies that have no patient: they are that patient's tissue too."""
+    """A patient's slide takes its copies along, except those that are said to be another patient's."""
     removals, by_digest = draft.removals, defaultdict(list)
     for entry in (*doomed, *unread, *(e for e in removals.displaced if removals.bars(e.patient))):
         if entry.digest:
@@ -81,8 +81,10 @@ def _take_out(draft: Draft, doomed: list[Entry], unread: Sequence[Entry] = ()) -
     def twins(entry: Entry) -> list[Entry]:
         return [twin for twin in by_digest.get(entry.digest, ()) if is_copy(twin, entry)]
 
-    nameless = (e for e in draft.entries().values() if e.coded and not e.patient) if by_digest else ()
-    copies = [entry for entry in nameless if any(twin.patient for twin in twins(entry))]
+    def is_theirs(entry: Entry) -> bool:
+        return any(twin.patient and entry.patient_key in ("", twin.patient_key) for twin in twins(entry))
+
+    copies = [e for e in draft.entries().values() if e.coded and is_theirs(e)] if by_digest else []
     taken = list({entry.slide_id: entry for entry in (*doomed, *copies)}.values())
     urls = {entry.url for entry in taken}
     gone, displaced = [], []
