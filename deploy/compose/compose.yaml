@@ -87,7 +87,8 @@ services:
       <<: *credentials
       AWS_ENDPOINT_URL: http://127.0.0.1:9000
       WSIDASK_TOKEN: ${VIEWER_TOKEN:?run setup.sh first}
-    command: wsidask serve s3://search/archive.zarr --scheduler tls://127.0.0.1:8786 --port 8765
+    volumes: ["reviews:/data"]
+    command: wsidask serve s3://search/archive.zarr --scheduler tls://127.0.0.1:8786 --port 8765 --state /data/viewer
 
 secrets:
   authority: {file: tls/ca.crt}
@@ -96,3 +97,4 @@ secrets:
 
 volumes:
   buckets:
+  reviews:
