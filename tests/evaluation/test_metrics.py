@@ -47,3 +47,12 @@ def test_index_recall_forgives_ties_but_not_a_missed_better_hit():
     assert metrics.index_recall([1, 2, 2], [1, 2, 2]) == 1
     assert metrics.index_recall([2, 2, 2], [1, 2, 2]) == 2 / 3
     assert metrics.index_recall([], [1, 2]) == 0
+
+
+def test_intervals_cover_the_truth_although_a_patients_queries_are_alike():
+    random, patients, covered = np.random.default_rng(0), np.arange(40).repeat(10), 0
+    for _ in range(200):
+        ((low, high),) = metrics.bootstrap_intervals(random.random((40, 1))[patients], patients)
+        covered += low <= 0.5 <= high
+    assert 180 <= covered <= 198
+    assert metrics.bootstrap_intervals([[1], [0]], [7, 7]) == [(None, None)]

@@ -29,7 +29,8 @@ def archive(tmp_path_factory):
 
 def test_every_score_is_as_computed_by_hand(archive):
     scores = evaluate(archive, k=3, sizes=[1], depth=4)
-    assert dict(scores.score(1)) == pytest.approx(
+    means = {name: value for name, value in scores.score(1).items() if not name.endswith(("_low", "_high"))}
+    assert means == pytest.approx(
         {
             "size": "1x1",
             "label": "(all)",
@@ -51,6 +52,9 @@ def test_every_score_is_as_computed_by_hand(archive):
     curve = [(r.hits, r.precision, r.recall) for r in scores.curve if (r.size, r.label) == ("1x1", "(all)")]
     assert np.allclose(curve, [(1, 0.4, 0.2), (2, 0.4, 0.5), (3, 7 / 15, 0.8), (4, 0.4, 1)])
     assert scores.notes == []
+    confusion = {(r.label, r.predicted): r.queries for r in scores.confusion if r.size == "1x1"}
+    assert confusion == {("x", "x"): 3, ("y", "x"): 2}
+    assert 0 < scores.score().precision_low < 7 / 15 < scores.score().precision_high <= 2 / 3
 
 
 def test_the_patient_is_left_out_of_hits_and_of_chance(tmp_path):

@@ -43,8 +43,20 @@ def evaluate(
     per_slide: Annotated[int, Option(min=1, help="As for search.")] = 3,
     per_patient: Annotated[int | None, Option(min=1, help="As for search.")] = None,
     where: options.Where = None,
+    other: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Score with the query's own value of this column, such as its site, left out.",
+        ),
+    ] = None,
+    rerank: Annotated[str | None, Option(metavar="MODEL|features", help="As for search.")] = None,
+    rounds: Annotated[
+        int | None,
+        Option(min=0, help="Rounds of marks simulated from the labels. [default: 3 for --table rounds]"),
+    ] = None,
     table: Annotated[
-        Literal["summary", "curve", "queries"], Option(help="Which table to print.")
+        Literal["summary", "curve", "queries", "confusion", "rounds"], Option(help="Which table to print.")
     ] = "summary",
     form: options.Format = "table",
     plot: Annotated[
@@ -69,7 +81,10 @@ def evaluate(
             queries=queries,
             scans=scans,
             depth=depth,
+            rounds=3 * (table == "rounds") if rounds is None else rounds,
             seed=seed,
+            other=other,
+            rerank=rerank,
             k=k,
             distance=distance,
             proposals=proposals,

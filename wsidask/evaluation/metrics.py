@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_RESAMPLES = 1000
+
 
 def average_precision(right: ArrayLike) -> float:
     """The mean of the precisions at the ranks of the right hits; 0 if there is none."""
@@ -48,3 +50,18 @@ def precision_recall(
 def index_recall(index_distances: Iterable[float], scan_distances: Sequence[float]) -> float:
     """The share of the scan's hits that the index matches, one for one, at the same distance."""
     return (Counter(index_distances) & Counter(scan_distances)).total() / len(scan_distances)
+
+
+def bootstrap_intervals(scores: ArrayLike, patients: ArrayLike) -> list[tuple[float | None, float | None]]:
+    """The 95% interval of each column's mean, from drawing whole patients with replacement.
+
+    `scores` has a row a query. One patient's queries are alike, so drawing queries would be too sure.
+    """
+    rows, (distinct, patient) = np.asarray(scores, float), np.unique(patients, return_inverse=True)
+    if (count := len(distinct)) < 2:
+        return [(None, None)] * rows.shape[1]
+    sums = np.zeros((count, rows.shape[1]))
+    np.add.at(sums, patient, rows)
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    means = drawn @ sums / (drawn @ np.bincount(patient))[:, None]
+    return [(low, high) for low, high in np.quantile(means, [0.025, 0.975], axis=0).T.tolist()]

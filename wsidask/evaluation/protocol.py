@@ -1,7 +1,7 @@
 """Asking an archive for its own regions, with the patient left out."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from itertools import compress, islice
 from typing import Unpack
 
 import numpy as np
@@ -9,18 +9,22 @@ import numpy as np
 from wsidask import labels as labelling
 from wsidask.archive.archive import Archive
 from wsidask.archive.searching import SearchOptions
+from wsidask.archive.version import Version
 from wsidask.errors import InputError
-from wsidask.evaluation.results import Evaluation, Outcome
-from wsidask.evaluation.sampling import WHOLE, draw
+from wsidask.evaluation.labelled_queries import WHOLE, draw
+from wsidask.evaluation.outcome import Outcome
+from wsidask.evaluation.results import Evaluation
 from wsidask.evaluation.trial import Trial
 from wsidask.evaluation.truth import Truth
 from wsidask.progress import log, some
 from wsidask.search import MAX_K, MAX_QUERY_TILES
 from wsidask.storage import Location, StorageOptions
 from wsidask.tables import Not, Where
-from wsidask.tables.values import words
+from wsidask.tables.values import find_column, fold, words
 
 MAX_QUERIES = 20_000
+MAX_ROUNDS = 20
+SITE_COLUMNS = ("site", "laboratory", "lab", "hospital", "centre", "center")
 MAX_SIDE = int(MAX_QUERY_TILES**0.5)
 _DRAWS_PER_QUERY = 20  # Where nearly every class has one patient, drawing would otherwise go on for hours.
 
@@ -35,6 +39,7 @@ def evaluate(
     queries: int = 200,
     scans: int = 25,
     depth: int | None = None,
+    rounds: int = 0,
     seed: int = 0,
     storage_options: StorageOptions | None = None,
     **options: Unpack[SearchOptions],
@@ -42,13 +47,14 @@ def evaluate(
     """Score `queries` seeded searches of each size, which is a number of tiles a side or "whole".
 
     The first `scans` of each size also measure the index against the scan. The precision-recall curve runs
-    to `depth` hits, by default ten times k. `options` are those of `Archive.search`, and `where` narrows
-    both the queries and the hits.
+    to `depth` hits, by default ten times k. Each of `rounds` marks the hits by their labels, and searches
+    again. `options` are those of `Archive.search`, and `where` narrows both the queries and the hits.
     """
     sides, k = _sides(sizes), options.get("k", 20)
     depth = min(10 * k, MAX_K) if depth is None else depth
     limits = ("k", k, 1, MAX_K), ("depth", depth, 1, MAX_K), ("queries", queries, 1, MAX_QUERIES)
-    for name, value, least, most in (*limits, ("scans", scans, 0, MAX_QUERIES), ("seed", seed, 0, 2**63)):
+    counts = ("scans", scans, 0, MAX_QUERIES), ("rounds", rounds, 0, MAX_ROUNDS), ("seed", seed, 0, 2**63)
+    for name, value, least, most in (*limits, *counts):
         if not isinstance(value, int | np.integer) or not least <= value <= most:
             raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
     if options.get("include_own") or options.get("whole"):
@@ -60,14 +66,17 @@ def evaluate(
 
     normal = [normal] if isinstance(normal, str) else normal
     storage = archive.storage_options if storage_options is None else storage_options
+    source = archive.source.at(options.get("tile_mpp"))
     truth, where, notes = _gather(
-        archive, label_column, annotations, normal, options.get("where") or {}, storage
+        source, label_column, annotations, normal, options.get("where") or {}, storage
     )
-    trial, outcomes = Trial(archive, truth, {**options, "k": k, "where": where}, depth), list[Outcome]()
+    sites = _site_columns(source.columns, options.get("other"))
+    trial = Trial(archive, truth, {**options, "k": k, "where": where}, depth, rounds, sites)
+    outcomes: list[Outcome] = []
     for side in sides:
         size, before = "whole" if side == WHOLE else f"{side}x{side}", len(outcomes)
-        for sample in islice(draw(truth, side, seed), _DRAWS_PER_QUERY * max(queries, 100)):
-            if outcome := trial.run(sample, side, size, against_scan=len(outcomes) - before < scans):
+        for query in islice(draw(truth, side, seed), _DRAWS_PER_QUERY * max(queries, 100)):
+            if outcome := trial.run(query, side, size, against_scan=len(outcomes) - before < scans):
                 outcomes.append(outcome)
             if len(outcomes) - before == queries:
                 break
@@ -80,7 +89,7 @@ def evaluate(
             "nothing can be evaluated: no query of these sizes fits in tissue of a class that two patients "
             "share; try smaller --sizes or another --label-column"
         )
-    return Evaluation(outcomes, k, trial.depths.tolist(), notes + _remarks(outcomes, trial.lone, k))
+    return Evaluation(outcomes, k, trial.depths.tolist(), notes + _remarks(outcomes, trial.unanswerable, k))
 
 
 def _sides(sizes: Iterable[int | str]) -> list[int]:
@@ -93,8 +102,15 @@ def _sides(sizes: Iterable[int | str]) -> list[int]:
     return list(dict.fromkeys(known[name] for name in names))
 
 
+def _site_columns(columns: Collection[str], other: str | Sequence[str] | None) -> list[str]:
+    """The columns that `other` names, or else the one that looks like the slides' laboratory."""
+    if other:
+        return [find_column(name, columns) for name in ([other] if isinstance(other, str) else other)]
+    return [column for column in columns if fold(column) in SITE_COLUMNS][:1]
+
+
 def _gather(
-    archive: Archive,
+    source: Version,
     column: str | None,
     annotations: Location | None,
     normal: Collection[str],
@@ -102,24 +118,24 @@ def _gather(
     storage_options: StorageOptions | None,
 ) -> tuple[Truth, Where, list[str]]:
     """The labelled slides, the filter that keeps a search to them, and what the reader should know."""
-    everything = {row.slide_id: archive.entry(row.slide_id) for row in archive.slides()}
-    columns = archive.status()["columns"]
+    everything, columns = {entry.slide_id: entry for entry in source.snapshot.entries}, source.columns
     column = labelling.label_column(columns, column)
     metadata = {name: entry.metadata for name, entry in everything.items()}
     labels = labelling.Labels.gather(metadata, column, annotations, storage_options)
-    chosen = [row.slide_id for row in archive.slides(where)] if where else everything
-    entries = {name: everything[name] for name in chosen if everything[name].tiles}
-    truth, notes = Truth(archive, entries, labels, normal), []
+    entries = dict(compress(everything.items(), (source.snapshot.tiles > 0) & source.filters.select(where)))
+    truth, notes = Truth(source, entries, labels, normal), []
     if not truth.entries:
         raise InputError(
             f"no indexed slide{' that passes --where' * bool(where)} has a label; give --annotations, or "
             f"--label-column with a column of the metadata ({some(columns, 20) or 'there is none'})"
         )
-    if archive.recipe.hasher == "ksh":
-        notes.append(
-            "This store's hash learned from labels. Scores on the slides that it learned from can be near 1 "
-            "even for random labels, and say nothing of new cases; use --where to keep to held-out patients."
+    if truth.taught.all():
+        raise InputError(
+            "this store's hash learned the labels of all these patients, so their scores would be memory and "
+            "not skill; refit it with a --label-column that is empty for the patients to evaluate"
         )
+    if taught := int(truth.taught.sum()):
+        notes.append(f"The hash learned from the patients of {taught:,} slides, which gave no queries.")
     if unlabelled := len(entries) - len(truth.entries):
         notes.append(f"{unlabelled:,} slides have no label, and were left out of the queries and the hits.")
         others = [name for name in everything if name not in truth.numbers]
@@ -136,9 +152,9 @@ def _gather(
     return truth, where, notes
 
 
-def _remarks(outcomes: Sequence[Outcome], lone: set[str], k: int) -> list[str]:
+def _remarks(outcomes: Sequence[Outcome], unanswerable: set[str], k: int) -> list[str]:
     notes = []
-    if unasked := sorted(lone - {outcome.label for outcome in outcomes}):
+    if unasked := sorted(unanswerable - {outcome.label for outcome in outcomes}):
         notes.append(f"No other patient has these classes, so they were not queried: {some(unasked)}.")
     if few := sum(outcome.possible < k for outcome in outcomes):
         notes.append(

@@ -1,14 +1,14 @@
 """What is known of an archive's tissue: which windows make a query of a class, and which hits are right."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.archive import Archive
+from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
-from wsidask.labels import UNANNOTATED, Labels
+from wsidask.labels import TAUGHT, UNANNOTATED, Labels, teaching_marks
 from wsidask.matrix import Window
 from wsidask.progress import some
 from wsidask.tables.values import fold
@@ -26,13 +26,14 @@ def window_counts(cells: Cells, side: int) -> NDArray[np.int64]:
     )
 
 
-class Drawn:
+class AnnotatedGrid:
     """An annotated slide on its grid. A lesion is any drawn class that is not normal tissue."""
 
-    def __init__(self, tissue: Cells, entry: Entry, labels: Labels, normal: set[str]) -> None:
+    def __init__(self, source: Version, entry: Entry, labels: Labels, normal: set[str]) -> None:
         import shapely
 
-        cell_px, drawn = entry.cell_px, labels.areas(entry.slide_id, entry.origin_px)
+        tissue, cell_px = source.snapshot.matrix(entry).tissue, source.cell_px(entry)
+        drawn = labels.areas(entry.slide_id, entry.origin_px)
         top, left = np.indices(tissue.shape) * cell_px
         inner = cell_px - _EDGE_PX
         cells = shapely.box(left + _EDGE_PX, top + _EDGE_PX, left + inner, top + inner)
@@ -72,18 +73,18 @@ class Truth:
     """The labelled slides of an archive, by number. `normal` names further classes that are no lesion."""
 
     def __init__(
-        self, archive: Archive, entries: Mapping[str, Entry], labels: Labels, normal: Collection[str]
+        self, source: Version, entries: Mapping[str, Entry], labels: Labels, normal: Collection[str]
     ) -> None:
         known = {*labels.slides.values(), *(r.label for rs in labels.regions.values() for r in rs if r.label)}
         spellings = {fold(name): name for name in (*known, UNANNOTATED)}
         if unknown := [name for name in normal if fold(name) not in spellings]:
             raise InputError(f"--normal names {some(unknown)}, but the classes are {some(sorted(known), 20)}")
         healthy = {UNANNOTATED, *(spellings[fold(name)] for name in [*normal, UNANNOTATED])}
-        self._archive = archive
+        self._source = source
         self.entries = [entry for name, entry in entries.items() if labels.cover(name)]
         self.numbers = {entry.slide_id: number for number, entry in enumerate(self.entries)}
         self._drawn = {
-            number: Drawn(archive.codes(name).tissue, entries[name], labels, healthy)
+            number: AnnotatedGrid(source, entries[name], labels, healthy)
             for name, number in self.numbers.items()
             if labels.annotated(name)
         }
@@ -91,20 +92,26 @@ class Truth:
         self._labels = [merged.get(name, name) for name in (labels.of_slide(n) or "" for n in self.numbers)]
         self._codes = {name: code for code, name in enumerate(dict.fromkeys(self._labels))}
         self._coded = np.array([self._codes[name] for name in self._labels])
-        patients = {entry.patient_key: n for n, entry in enumerate(self.entries) if entry.patient}
-        self._patients = np.array([patients.get(e.patient_key, n) for n, e in enumerate(self.entries)])
-        self.tiles = np.array([entry.tiles for entry in self.entries])
+        self._places, cases = [source.number(entry) for entry in self.entries], source.snapshot.patients
+        self.patients = cases[self._places]
+        """A number that each slide shares with its patient's other slides and with its copies."""
+        self.taught = np.isin(self.patients, cases[_taught(source)])
+        """Which slides are of patients whose labels the store's hash learned."""
+        self.tiles = source.snapshot.tiles[self._places]
 
     def queries(self, slide: int, side: int) -> dict[str, NDArray[np.int32]]:
         """For each class, the tissue tiles of each window; 0 unless it is half tissue and holds only that."""
         drawn = self._drawn.get(slide)
-        tissue = drawn.tissue if drawn else self._archive.codes(self.entries[slide].slide_id).tissue
+        tissue = drawn.tissue if drawn else self._source.snapshot.matrix(self.entries[slide]).tissue
         if min(tissue.shape) < side:
             return {}
         tiles = window_counts(tissue, side).astype(np.int32)
         full = 2 * tiles >= side * side
         pure = drawn.queries(side) if drawn else {self._labels[slide]: full}
         return {name: np.where(only & full, tiles, 0) for name, only in pure.items()}
+
+    def cell_px(self, slide: int) -> float:
+        return self._source.cell_px(self.entries[slide])
 
     def label(self, slide: int) -> str:
         return self._labels[slide]
@@ -113,13 +120,37 @@ class Truth:
         """The classes for which a hit is right. It votes for the first."""
         if slide not in self._drawn:
             return [self._labels[slide]]
-        cell_px = self.entries[slide].cell_px
+        cell_px = self.cell_px(slide)
         return self._drawn[slide].classes(Window(*(round(side / cell_px) for side in (y, x, height, width))))
 
-    def chances(self, slide: int, label: str, side: int, tiles: int) -> NDArray[np.float64]:
-        """For each slide that may answer a query from this one, the chance that a window on it is right."""
-        chances = (self._coded == self._codes.get(label, -1)).astype(float)
+    def sites(self, column: str) -> NDArray[np.int32]:
+        """A number that slides with one value in a column share; -1 where they have none."""
+        return self._source.filters.groups(column)[self._places]
+
+    def may_answer(self, slide: int, tiles: int, other: Iterable[str] = ()) -> Cells:
+        """The slides that may hold a hit for a query of so many tiles from this one."""
+        may: Cells = (self.patients != self.patients[slide]) & (2 * self.tiles >= tiles)
+        for sites in map(self.sites, other):
+            may &= (sites != sites[slide]) | (sites < 0)
+        return may
+
+    def chances(self, label: str, side: int) -> NDArray[np.float64]:
+        """For each slide, the chance that a window on it is right for a query of this class."""
+        chances: NDArray[np.float64] = (self._coded == self._codes.get(label, -1)).astype(float)
         for number, drawn in self._drawn.items():
             chances[number] = drawn.chance(label, side)
-        may_answer = (self._patients != self._patients[slide]) & (2 * self.tiles >= tiles)
-        return np.asarray(chances[may_answer])
+        return chances
+
+
+def _taught(source: Version) -> Cells:
+    """Which slides the store's hash learned labels from, or have the patient of one that it did."""
+    entries = source.snapshot.entries
+    if source.recipe.hasher != "ksh":
+        return np.zeros(len(entries), bool)
+    if (marks := source.snapshot.model.arrays.get(TAUGHT)) is None:
+        raise InputError(
+            "this store's hash learned from labels, and does not record from which patients, so its scores "
+            "could be memory and not skill; run `wsidask refit` first"
+        )
+    taught = set(marks.tolist())
+    return np.array([not taught.isdisjoint(teaching_marks(e.slide_id, e.patient_key)) for e in entries])

@@ -13,7 +13,9 @@ WHOLE = 0
 """The size that stands for a whole slide."""
 
 
-class Sample(NamedTuple):
+class LabelledQuery(NamedTuple):
+    """A region of one known class, on the labelled slide of this number."""
+
     slide: int
     label: str
     region: Region
@@ -21,25 +23,26 @@ class Sample(NamedTuple):
     """A slide that answers needs half as many tissue tiles."""
 
 
-def draw(truth: Truth, side: int, seed: int) -> Iterator[Sample]:
+def draw(truth: Truth, side: int, seed: int) -> Iterator[LabelledQuery]:
     """Queries without repeats. Every slide gives one before any gives another."""
     order = np.random.default_rng(seed).permutation(len(truth.entries))
+    order = order[~truth.taught[order]]
     slides = order[2 * truth.tiles[order] >= side * side].tolist()
     for turn in count():
         unfinished = []
         for slide in slides:
-            if sample := _of_slide(truth, slide, side, seed, turn):
+            if query := _of_slide(truth, slide, side, seed, turn):
                 unfinished.append(slide)
-                yield sample
+                yield query
         if not (slides := unfinished):
             return
 
 
-def _of_slide(truth: Truth, slide: int, side: int, seed: int, turn: int) -> Sample | None:
+def _of_slide(truth: Truth, slide: int, side: int, seed: int, turn: int) -> LabelledQuery | None:
     """The classes on a slide take turns, so that a small lesion is asked for as often as its surroundings."""
     entry, random = truth.entries[slide], np.random.default_rng([seed, side, slide])
     if side == WHOLE:
-        return None if turn else Sample(slide, truth.label(slide), Region(entry.slide_id), tiles=1)
+        return None if turn else LabelledQuery(slide, truth.label(slide), Region(entry.slide_id), tiles=1)
     windows = truth.queries(slide, side)
     corners = {label: random.permutation(np.flatnonzero(tiles)) for label, tiles in windows.items()}
     labels = sorted(corners, key=lambda _: random.random())
@@ -47,6 +50,6 @@ def _of_slide(truth: Truth, slide: int, side: int, seed: int, turn: int) -> Samp
     order = ((label, corners[label][n]) for n in rounds for label in labels if n < len(corners[label]))
     for label, corner in islice(order, turn, None):
         row, column = divmod(int(corner), windows[label].shape[1])
-        x, y, px = (round(cells * entry.cell_px) for cells in (column, row, side))
-        return Sample(slide, label, Region(entry.slide_id, x, y, px, px), windows[label][row, column])
+        x, y, px = (round(cells * truth.cell_px(slide)) for cells in (column, row, side))
+        return LabelledQuery(slide, label, Region(entry.slide_id, x, y, px, px), windows[label][row, column])
     return None
