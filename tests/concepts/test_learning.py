@@ -25,12 +25,15 @@ def test_tissue_that_nobody_marked_is_left_out(rng, like, unlike):
 
 def test_accuracy_is_not_flattered_by_what_each_patient_s_tiles_share(rng):
     """Each patient has a look of their own and a label at random, so only memory could tell the labels."""
-    looks, labels = rng.integers(0, 2**64, 40, np.uint64), rng.random(40) < 0.5
-    patients = np.arange(40).repeat(3)
-    marks = [Mark(looks[[patient]], labels[patient]) for patient in patients]
+    patients, areas = np.arange(40).repeat(3), []
     background = Background(rng.integers(0, 2**64, 500, np.uint64))
-    assert cross_validate(marks, range(120), 0, background).auc > 0.75
-    assert cross_validate(marks, patients, 0, background).auc < 0.65
+    for _ in range(10):
+        looks, labels = rng.integers(0, 2**64, 40, np.uint64), rng.random(40) < 0.5
+        marks = [Mark(looks[[patient]], labels[patient]) for patient in patients]
+        areas.append([cross_validate(marks, groups, 0, background).auc for groups in (range(120), patients)])
+    by_mark, by_patient = np.mean(areas, axis=0)
+    assert by_mark > 0.9
+    assert by_patient == pytest.approx(0.5, abs=0.08)
 
 
 def test_the_weighted_auc_is_scikit_learn_s(rng):

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from wsidask import CodeMatrix
 from wsidask.concepts.classifier import MAX_WEIGHT, Classifier
-from wsidask.concepts.scan import best_windows, cheapest, count_tiles
+from wsidask.concepts.scan import best_windows, cheapest, count_tiles, cut_windows
 from wsidask.concepts.windows import Sought
+from wsidask.matrix import Window
 from wsidask.search import Part, Shard, pack
 
 seeds = st.integers(0, 2**32)
@@ -83,3 +84,13 @@ def test_the_best_windows_are_those_of_a_greedy_choice_over_all_windows(seed, co
     together = best_windows(sought, count, parts, None, 1)
     apart = cheapest([best_windows(sought, count, [part], None, 2) for part in parts], count)
     assert list(map(tuple, together.tolist())) == list(map(tuple, apart.tolist())) == expected[:count]
+
+
+@given(seeds)
+@settings(max_examples=20)
+def test_a_cut_window_is_that_part_of_its_matrix(seed):
+    rng, _, matrices, parts = drawn(seed)
+    corners = {n: rng.integers(0, matrix.shape) for n, matrix in matrices.items()}
+    windows = {n: Window(*c, *rng.integers(1, matrices[n].shape - c + 1)) for n, c in corners.items()}
+    cut = cut_windows({n: [window] for n, window in windows.items()}, parts)
+    assert cut == {(n, window): matrices[n][window.slices] for n, window in windows.items()}

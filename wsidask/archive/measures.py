@@ -1,8 +1,7 @@
 """How much of each slide, or of each patient's tissue, a concept takes."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import groupby
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from wsidask.archive.version import Version
 from wsidask.catalogue.cases import copy_groups
 from wsidask.catalogue.entry import Entry
 from wsidask.concepts.scan import count_tiles
+from wsidask.concepts.windows import COLUMN, LEAST, NUMBER, ROW, TAKEN
 from wsidask.errors import InputError
 from wsidask.progress import counted, some
 from wsidask.search.blocks import Numbers
@@ -24,29 +24,47 @@ from wsidask.tables import Where
 
 type _Table = dict[str, list[Any]]
 
+_PAGE_ROWS = 1024
 
-class Measures(Rows[Row]):
-    """A concept's area and share on each slide or patient, the largest area first.
+
+class Measure(Row):
+    """A slide's or a patient's row. Its values are looked up, with those of its page, on first use."""
+
+    def __init__(self, page: Callable[[int], Sequence[Mapping[str, Any]]], place: int) -> None:
+        self._page, self._place = page, place
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Row, (self._values,)
+
+    @property
+    def _values(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return self._page(self._place // _PAGE_ROWS)[self._place % _PAGE_ROWS]
+
+
+class Measures(Rows[Measure]):
+    """A concept's `area_mm2`, and its `share` of the `tissue_mm2`, by slide or patient. The largest is first.
 
     `score`, `x`, `y`, `width` and `height` are those of the tile that scores highest.
     `accuracy` is the concept's balanced accuracy, or empty if there were too few patients to tell.
     """
 
-    def __init__(self, table: _Table, concept: Concept, notes: Iterable[str]) -> None:
-        names = list(table)
-        rows = (Row(dict(zip(names, values, strict=True))) for values in zip(*table.values(), strict=True))
-        super().__init__(rows, names)
-        self.concept = concept
+    def __init__(self, table: Callable[[slice], _Table], count: int, applied: Applied) -> None:
+        @cache
+        def page(number: int) -> list[dict[str, Any]]:
+            columns = table(slice(number * _PAGE_ROWS, (number + 1) * _PAGE_ROWS))
+            return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+        super().__init__(map(partial(Measure, page), range(count)), list(table(slice(0))))
+        self.concept = applied.concept
         """The concept as it was applied: learned again, if the archive's codes had changed."""
-        self.accuracy = concept.accuracy
+        self.accuracy = applied.concept.accuracy
         """Cross-validated by patient. `str` gives it in words."""
-        self.notes = list(notes)
+        self.notes = list(applied.notes)
         """What a reader of these numbers should know."""
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"{counted(len(self), 'row')} for {self.concept.title}", *self.notes, *map(repr, self[:10])]
-        )
+        title = f"{counted(len(self), 'row')} for {self.concept.title}"
+        return "\n".join([title, *self.notes, *map(repr, self[:10]), *["..."] * (len(self) > 10)])
 
 
 def measure(source: Version, concept: Concept, where: Where | None, by: str) -> Measures:
@@ -57,57 +75,65 @@ def measure(source: Version, concept: Concept, where: Where | None, by: str) -> 
     source = applied.source
     if by == "patient" and not source.snapshot.patient_numbers:
         raise InputError("--by patient needs patients; give --metadata with a patient column")
-    scope = scope_of(source, Search(where=where, include_own=True), concept_query(applied, (1, 1)))
-    counts = np.concatenate(
-        source.over_shards(partial(count_tiles, applied.concept.classifier), scope.eligible)
-    )
-    table = (_by_slide if by == "slide" else _by_patient)(applied, counts)
-    notes = [*applied.notes, *scope.notes, *_shortfalls(source, where)]
-    if by == "patient" and (unknown := int((scope.eligible & source.snapshot.anonymous).sum())):
+    scope = scope_of(source, Search(where=where), concept_query(applied, (1, 1)))
+    notes = [*applied.notes, *_unmeasured(source, where), *([] if scope.eligible.any() else scope.notes)]
+    work = partial(count_tiles, applied.concept.classifier)
+    counts = np.concatenate(source.over_shards(work, scope.eligible))
+    if by == "slide":
+        counts = counts[np.lexsort((counts[:, NUMBER], counts[:, LEAST], -counts[:, TAKEN]))]
+        return Measures(partial(_of_slides, applied, counts), len(counts), applied._replace(notes=(*notes,)))
+    if unknown := np.count_nonzero(scope.eligible & source.snapshot.anonymous):
         notes.append(f"Slides whose patient is unknown ({unknown:,}) each have a row of their own.")
-    return Measures(table, applied.concept, notes)
+    cases = _cases(source, counts)
+    return Measures(partial(_of_patients, applied, cases), len(cases), applied._replace(notes=(*notes,)))
 
 
-def _by_slide(applied: Applied, counts: Numbers) -> _Table:
-    source = applied.source
-    counts = counts[np.lexsort((counts[:, 0], counts[:, 2], -counts[:, 1]))]
-    entries = list(map(source.snapshot.entries.__getitem__, counts[:, 0].tolist()))
+def _of_slides(applied: Applied, all_counts: Numbers, places: slice) -> _Table:
+    source, counts = applied.source, all_counts[places]
+    entries = [source.snapshot.entries[number] for number in counts[:, NUMBER].tolist()]
     table = {
         "slide_id": [entry.slide_id for entry in entries],
-        **_areas(source, counts[:, 1], source.snapshot.tiles[counts[:, 0]]),
+        **_areas(source, counts[:, TAKEN], source.snapshot.tiles[counts[:, NUMBER]]),
         **_best_places(applied, entries, counts),
+        "state": [entry.state for entry in entries],
     }
     for column, name in beside(table, source.columns).items():
         table[name] = [entry.metadata.get(column) for entry in entries]
     return table
 
 
-def _by_patient(applied: Applied, counts: Numbers) -> _Table:
-    """Identical copies of a slide count once. Metadata is kept where the patient's slides agree on it."""
-    source, snapshot = applied.source, applied.source.snapshot
+def _cases(source: Version, counts: Numbers) -> list[Numbers]:
+    """Each patient's counts, the slide with the best tile first. Identical copies of a slide count once."""
+    snapshot = source.snapshot
     original = np.arange(len(snapshot.entries))
     for first, *copies in copy_groups(snapshot.entries):
         original[[source.number(copy) for copy in copies]] = source.number(first)
-    counts = counts[np.lexsort((counts[:, 0], counts[:, 2], snapshot.patients[counts[:, 0]]))]
-    counts = counts[np.sort(np.unique(original[counts[:, 0]], return_index=True)[1])]
-    starts = np.unique(snapshot.patients[counts[:, 0]], return_index=True)[1]
-    taken, tiles = np.add.reduceat([counts[:, 1], snapshot.tiles[counts[:, 0]]], starts, axis=1)
-    grouped = groupby(counts[:, 0].tolist(), snapshot.patients.item)
-    cases = [[snapshot.entries[number] for number in numbers] for _, numbers in grouped]
-    names = {snapshot.patients.item(n): e.patient for n, e in enumerate(snapshot.entries) if e.patient}
+    counts = counts[np.lexsort((counts[:, NUMBER], counts[:, LEAST], snapshot.patients[counts[:, NUMBER]]))]
+    counts = counts[np.sort(np.unique(original[counts[:, NUMBER]], return_index=True)[1])]
+    starts = np.unique(snapshot.patients[counts[:, NUMBER]], return_index=True)[1]
+    order = np.lexsort((counts[starts, LEAST], -np.add.reduceat(counts[:, TAKEN], starts)))
+    cases = np.split(counts, starts[1:])
+    return [cases[place] for place in order]
+
+
+def _of_patients(applied: Applied, all_cases: Sequence[Numbers], places: slice) -> _Table:
+    """Metadata is kept where the patient's slides agree on it."""
+    source, cases = applied.source, all_cases[places]
+    slides = [[source.snapshot.entries[number] for number in case[:, NUMBER].tolist()] for case in cases]
+    sums = [(case[:, TAKEN].sum(), source.snapshot.tiles[case[:, NUMBER]].sum()) for case in cases]
+    best = np.array([case[0] for case in cases], np.int64).reshape(-1, COLUMN + 1)
     table = {
-        "patient": [names.get(case) for case in snapshot.patients[counts[starts, 0]].tolist()],
-        **_areas(source, taken, tiles),
-        "slides": list(map(len, cases)),
-        "slide_id": [entries[0].slide_id for entries in cases],
-        **_best_places(applied, [entries[0] for entries in cases], counts[starts]),
+        "patient": [next((entry.patient for entry in own if entry.patient), None) for own in slides],
+        **_areas(source, *np.array(sums, np.int64).reshape(-1, 2).T),
+        "slides": list(map(len, slides)),
+        "slide_id": [own[0].slide_id for own in slides],
+        **_best_places(applied, [own[0] for own in slides], best),
+        "state": ["partial" if any(e.state == "partial" for e in own) else "indexed" for own in slides],
     }
-    keys = {entries[0].patient_column for entries in cases}
-    for column, name in beside(table, [c for c in source.columns if c not in keys & {"patient"}]).items():
-        values = ({entry.metadata.get(column) for entry in entries} - {None} for entries in cases)
+    for column, name in beside(table, [column for column in source.columns if column != "patient"]).items():
+        values = ({entry.metadata.get(column) for entry in own} - {None} for own in slides)
         table[name] = [shared.pop() if len(shared) == 1 else None for shared in values]
-    order = np.lexsort((counts[starts, 2], -taken)).tolist()
-    return {name: [values[place] for place in order] for name, values in table.items()}
+    return table
 
 
 def _areas(source: Version, taken: Numbers, tiles: Numbers) -> _Table:
@@ -121,11 +147,10 @@ def _areas(source: Version, taken: Numbers, tiles: Numbers) -> _Table:
 
 def _best_places(applied: Applied, entries: Sequence[Entry], counts: Numbers) -> _Table:
     cell_px = np.array(list(map(applied.source.cell_px, entries)), np.float64)
-    (top, left), (bottom, right) = (
-        np.rint((counts[:, 3:].T + edge) * cell_px).astype(int) for edge in (0, 1)
-    )
+    edges = (np.rint((counts[:, [ROW, COLUMN]].T + edge) * cell_px).astype(int) for edge in (0, 1))
+    (top, left), (bottom, right) = edges
     return {
-        "score": applied.concept.classifier.scores(counts[:, 2]).tolist(),
+        "score": applied.concept.classifier.scores(counts[:, LEAST]).tolist(),
         "x": left.tolist(),
         "y": top.tolist(),
         "width": (right - left).tolist(),
@@ -134,12 +159,8 @@ def _best_places(applied: Applied, entries: Sequence[Entry], counts: Numbers) ->
     }
 
 
-def _shortfalls(source: Version, where: Where | None) -> Iterable[str]:
-    """The slides that pass the filter, and have no row or were read only in part."""
-    snapshot = source.snapshot
-    wanted = source.filters.select(where) if where else np.ones(len(snapshot.entries), bool)
-    if missing := [snapshot.entries[n].slide_id for n in np.flatnonzero(wanted & (snapshot.tiles == 0))]:
-        yield f"Not measured, for want of codes at this scale ({len(missing):,}): {some(missing)}."
-    damaged = [entry for entry in snapshot.entries if entry.state == "partial"]
-    if names := [entry.slide_id for entry in damaged if wanted[source.number(entry)]]:
-        yield f"Measured without their damaged tiles ({len(names):,}): {some(names)}."
+def _unmeasured(source: Version, where: Where | None) -> Iterator[str]:
+    """A note on the slides that pass the filter and have no row."""
+    missed = (source.snapshot.tiles == 0) & (source.filters.select(where) if where else True)
+    if names := [source.snapshot.roster.ids[number] for number in np.flatnonzero(missed)]:
+        yield f"Not measured, for want of tissue tiles at this scale ({len(names):,}): {some(names)}."

@@ -12,6 +12,7 @@ from wsidask.archive.hits import WEAK, Hits, Ranking
 from wsidask.archive.options import Search
 from wsidask.archive.options import SearchOptions as SearchOptions
 from wsidask.archive.origins import origin_first
+from wsidask.archive.unhashed import keep_surest
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.query import Query
@@ -23,9 +24,13 @@ def run_search(source: Version, query: Query, options: Search) -> Hits:
     """The hits of a resolved query, at the scale that its codes belong to."""
     source = source.at(query.tile_mpp)
     scope = scope_of(source, options, query)
-    ranking = origin_first(source, query, options, scope, partial(rank_windows, source, query))
-    ranking = _with_strength(source, query, options, ranking)
+    ranking = origin_first(source, query, options, scope, partial(_rank_unhashed, source, query))
+    ranking = with_strength(source, query, options, ranking)
     return Hits(source, query, options, ranking.noting(*query.notes, *scope.notes))
+
+
+def _rank_unhashed(source: Version, query: Query, options: Search, scope: Scope) -> Ranking:
+    return keep_surest(source, query, options, lambda longer: rank_windows(source, query, longer, scope))
 
 
 def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -> Ranking:
@@ -57,9 +62,9 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -
     return Ranking(found, route, (why,))
 
 
-def _with_strength(source: Version, query: Query, options: Search, ranking: Ranking) -> Ranking:
+def with_strength(source: Version, query: Query, options: Search, ranking: Ranking) -> Ranking:
     """With each window's strength as its first further column, less the windows that are too weak."""
-    distances, whole = ranking.found.hits["distance"], ranking.route == "whole"
+    distances, whole = ranking.found.hits["distance"], options.whole or query.whole
     size = None if whole else Size.of(query.matrix, options.turn)
     values = (
         strengths(source, size, "near" if whole else options.distance, distances) if len(distances) else []

@@ -4,9 +4,11 @@ import numpy as np
 
 from wsidask.concepts.classifier import BITS, signs
 from wsidask.concepts.learning import RIDGE, Background
+from wsidask.concepts.one_thread import one_thread
 from wsidask.search.blocks import Codes, Numbers
 
 
+@one_thread()
 def most_informative(
     candidates: Codes, patients: Numbers, marked: Codes, background: Background, count: int
 ) -> list[int]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wsidask.concepts.classifier import BITS, MAX_WEIGHT, Classifier, Floats, signs
+from wsidask.concepts.one_thread import one_thread
 from wsidask.search.blocks import Codes
 
 RIDGE = 50.0
@@ -61,6 +62,7 @@ class Moments(NamedTuple):
 class Background:
     """A sample of the archive's tiles."""
 
+    @one_thread()
     def __init__(self, codes: Codes) -> None:
         self.rows = signs(codes)
         self.moments = Moments.of(self.rows, np.ones(len(codes)))
@@ -71,6 +73,7 @@ class Background:
         return Moments.of(left, np.ones(len(left))) if len(left) else self.moments
 
 
+@one_thread()
 def learn(marks: Sequence[Mark], background: Background) -> Classifier:
     """What tells the like marks from the others, and from the archive's tiles that do not resemble them."""
     like = Moments.of_marks([mark for mark in marks if mark.like])
@@ -98,6 +101,7 @@ def _separate(like: Moments, unlike: Moments, unmarked: Moments, archive: Moment
     return _rounded(slopes, (near + far) / 2, gap / 2)
 
 
+@one_thread()
 def learn_ranking(marks: Sequence[Mark], background: Background) -> Classifier:
     """What puts tissue in order, from the most like the marks down. The archive's mean scores a half.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from wsidask.concepts.classifier import Floats
 from wsidask.concepts.learning import Mark
+from wsidask.concepts.one_thread import one_thread
 from wsidask.concepts.scan import evenly
 from wsidask.search.blocks import Codes
 
@@ -17,6 +18,7 @@ _MOST_TILES = 16  # of a window, for comparing it with the others
 _ONE_SIDED = 0.1  # the weight of a link that only one of its ends makes
 
 
+@one_thread()
 def spread_marks(marks: Sequence[Mark], windows: Sequence[Codes], scores: Floats) -> Floats:
     """New scores for the windows, which solve: new = trust * neighbours' mean + (1 - trust) * old.
 

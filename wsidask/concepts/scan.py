@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.concepts.classifier import Classifier, Floats
-from wsidask.concepts.windows import WINDOW_FIELDS, Batch, Sought, count_slides, rank_slides
+from wsidask.concepts.windows import WINDOW_FIELDS, Batch, Sought, count_slides, cut_window, rank_slides
 from wsidask.matrix import CodeMatrix, Window
 from wsidask.search import Part
 from wsidask.search.blocks import Codes, Numbers
@@ -16,6 +16,7 @@ from wsidask.search.shard import CODES
 type Patients = NDArray[np.int32]
 type _Slots = tuple[Part, Numbers]
 
+_FIRST_BATCH_TILES = 2**16
 _BATCH_TILES = 2**21
 
 
@@ -65,12 +66,10 @@ def cut_windows(
 ) -> dict[tuple[int, Window], CodeMatrix]:
     """The codes of some windows of each slide. The slides are given by number."""
     found = {}
-    for part in parts:
-        for slot in np.flatnonzero(part.slides >= 0).tolist():
-            number, matrix = int(part.slides[slot]), part.shard.matrix(slot)
+    for batch in map(_checked, _split(parts)):
+        for index, number in enumerate(batch.numbers.tolist()):
             for window in wanted[number]:
-                cut = matrix[window.slices]
-                found[number, window] = CodeMatrix(cut.codes.copy(), cut.tissue.copy())
+                found[number, window] = CodeMatrix(*cut_window(batch, index, *window))
     return found
 
 
@@ -88,10 +87,16 @@ def _on_threads[T](work: Callable[[Iterator[Batch]], T], parts: Sequence[Part], 
 
 
 def _split(parts: Sequence[Part]) -> list[_Slots]:
-    batches = []
+    """The first batches are small, so that a search soon knows a cost above which it can skip slides."""
+    batches, before = [], 0
     for part in parts:
         slots = np.flatnonzero((part.slides >= 0) & (part.shard.tiles > 0))
-        edges = np.flatnonzero(np.diff(part.shard.tiles[slots].cumsum() // _BATCH_TILES)) + 1
+        tiles = before + part.shard.tiles[slots].cumsum()
+        doublings = np.log2(tiles.clip(_FIRST_BATCH_TILES, _BATCH_TILES)).astype(int)
+        edges, before = (
+            np.flatnonzero(np.diff(tiles // _BATCH_TILES + doublings)) + 1,
+            tiles.max(initial=before),
+        )
         batches += [(part, some) for some in np.split(slots, edges) if len(some)]
     return batches
 

@@ -3,15 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsidask.concepts.classifier import Floats
 from wsidask.concepts.kernel import Distances, Tables, weigh
-from wsidask.search.bits import integer, kernel, popcount, step
+from wsidask.search.bits import brief, integer, kernel, popcount, step
 from wsidask.search.blocks import ACROSS, DOWN, MASK, SIDE, Blocks, Codes, Numbers
 from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
 
 WINDOW_FIELDS = ("priority", "slide", "row", "column", "rows", "columns")
 _FIELDS = len(WINDOW_FIELDS)
+# Columns of a slide's counts: its number, its tiles within the limit, its least distance, and where that is.
+NUMBER, TAKEN, LEAST, ROW, COLUMN = range(5)
 
 
 class Batch(NamedTuple):
@@ -42,7 +45,7 @@ class Sought(NamedTuple):
 
 @kernel
 def count_slides(tables: Tables, limit: int, batch: Batch) -> Numbers:
-    """For each slide: its number, its tiles within the limit, and its least distance, row and column."""
+    """A row of counts for each slide."""
     counts, room = np.empty((len(batch.slots), 5), np.int64), _room(batch)
     for index in range(len(batch.slots)):
         distances = _distances(tables, batch, index, room)
@@ -51,8 +54,8 @@ def count_slides(tables: Tables, limit: int, batch: Batch) -> Numbers:
             taken = np.int32(taken + (distances[tile] <= bound))
         least = _least(distances)
         row, column = _cell(_blocks(batch, index), _first(distances, least))
-        counts[index, 0], counts[index, 1], counts[index, 2] = batch.numbers[index], taken, least
-        counts[index, 3], counts[index, 4] = row, column
+        counts[index, NUMBER], counts[index, TAKEN], counts[index, LEAST] = batch.numbers[index], taken, least
+        counts[index, ROW], counts[index, COLUMN] = row, column
     return counts
 
 
@@ -87,6 +90,24 @@ def rank_slides(sought: Sought, batch: Batch, highest: float) -> Floats:
             count += 1
             _strike(means, sought.shapes, row, column, rows, columns)
     return windows[:count]
+
+
+@brief
+def cut_window(
+    batch: Batch, index: int, top: int, left: int, rows: int, columns: int
+) -> tuple[Codes, NDArray[np.bool_]]:
+    """The codes and the tissue of one window, without unpacking the rest of its slide."""
+    codes, tissue = np.zeros((rows, columns), np.uint64), np.zeros((rows, columns), np.bool_)
+    blocks, end = _blocks(batch, index), batch.slides[CODES, batch.slots[index]]
+    for block in range(len(blocks)):
+        mask, first_row = integer(blocks[block, MASK]), SIDE * integer(blocks[block, DOWN]) - top
+        tile, end = end, end + popcount(np.uint64(mask))
+        for cell in range(SIDE * SIDE if -SIDE < first_row < rows else 0):
+            row, column = first_row + cell // SIDE, SIDE * integer(blocks[block, ACROSS]) - left + cell % SIDE
+            if mask >> cell & 1 and 0 <= row < rows and 0 <= column < columns:
+                codes[row, column], tissue[row, column] = batch.codes[tile], True
+            tile += mask >> cell & 1
+    return codes, tissue
 
 
 @step

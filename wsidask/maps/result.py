@@ -50,6 +50,8 @@ class SimilarityMap:
         import shapely
         from shapely.affinity import affine_transform
 
+        from wsidask.reports.geojson import class_name
+
         cells = self.taken if above is None else self.similarity > above
         if cells is None:
             raise InputError("a map of a query has no regions of its own; give the similarity to exceed")
@@ -57,8 +59,7 @@ class SimilarityMap:
         runs = shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)
         parts = shapely.get_parts(shapely.union_all(runs).simplify(0))
         placing = self.cell_px, 0, 0, self.cell_px, -self.origin_px[0], -self.origin_px[1]
-        # QuPath refuses a line break in a class, and takes a colon to begin a subclass.
-        kind = " ".join(self.method.replace(":", " ").split()) if self.taken is not None else "similar"
+        kind = class_name(self.method) if self.taken is not None else "similar"
         features = [
             {
                 "type": "Feature",
