@@ -75,6 +75,8 @@ def judge(archive, left_out, photos, random):
             f"{kind} called foreign",
             np.mean([archive.query(make(n), mpp=1.0).foreign for n in range(QUERIES)]),
         )
+        unknown = [archive.query(make(n)).foreign for n in range(QUERIES // 4)]
+        yield "  with no resolution given", np.mean(unknown)
 
 
 def speed(store, data, scratch, random):

@@ -63,8 +63,19 @@ def read_region(source: Version, query: Query, box: Box) -> Query:
         return read_box(source, query, slide, (x, y, width, height))
 
 
-def read_box(source: Version, query: Query, slide: Slide, box: Box, offset: Offset | None = None) -> Query:
-    """With the codes of all the tissue in a box, cut at an offset or from edge to edge."""
+def read_box(
+    source: Version,
+    query: Query,
+    slide: Slide,
+    box: Box,
+    offset: Offset | None = None,
+    *,
+    in_archive: bool = False,
+) -> Query:
+    """With the codes of all the tissue in a box, cut at an offset or from edge to edge.
+
+    Tissue that is known to be `in_archive` is never foreign.
+    """
     assert query.mpp
     model, cell_px = source.snapshot.model, source.recipe.cell_px(query.mpp)
     canvas = Canvas.read(slide, box, query.mpp, model)
@@ -88,7 +99,7 @@ def read_box(source: Version, query: Query, slide: Slide, box: Box, offset: Offs
     encoded = replace(
         query, matrix=cut.matrix[rows, columns], features=cut.features, box=searched, notes=notes
     )
-    encoded = _judged(source, encoded, canvas.pixels)
+    encoded = encoded if in_archive else _judged(source, encoded, canvas.pixels)
     return encoded if masked or encoded.foreign else query
 
 
@@ -114,10 +125,10 @@ def _mirroring(source: Version, mpp: float, box: Box) -> tuple[str, ...]:
 def _judged(source: Version, query: Query, pixels: Pixels | None) -> Query:
     """With `foreign` decided. The tissue of an indexed slide never is."""
     assert query.features is not None
-    model = source.snapshot.model
+    snapshot, model = source.snapshot, source.snapshot.model
     if query.own:
         return query
-    if is_foreign(model, query.features, pixels):
+    if is_foreign(model, query.features, pixels, own_fit=bool(snapshot.manifest.fits[snapshot.scale].slides)):
         note = "The query is unlike all tissue that this archive was fitted on, so the hits mean little."
         return replace(query, foreign=True, notes=(note, *query.notes))
     if model.typicality is None:

@@ -47,7 +47,8 @@ def of_screenshot(
     origin = find_origin(probes) if probes else None
     rivals: list[Probe] = []
     if given and probes and doubt_mpp and not origin:
-        rivals = prober.ranked([given * slip for slip in _SLIPS])
+        slips = (0.5, 2.0) if probes[0].canvas.model.slow else _SLIPS
+        rivals = prober.ranked([given * slip for slip in slips])
         origin = find_origin(rivals, thorough=False) if rivals else None
     mpp = given or _likeliest(probes, origin) or prober.fallback_mpp()
     notes = [_doubt(given, probes[0], rivals, origin)] if given and probes else []
@@ -64,7 +65,7 @@ def of_screenshot(
         offset = _offset_of(origin, source, view[:2], view[2:], mpp)
     elif probes and probes[0].unread:
         offset = best_offset(probes[0], view)
-    cut = read_box(source, query, image_slide(rgb), view, offset)
+    cut = read_box(source, query, image_slide(rgb), view, offset, in_archive=bool(origin))
     if offset and not cut.matrix.tiles:
         cut = read_box(source, query, image_slide(rgb), view)
     return replace(cut, origin=(origin.entry, _window_of(origin, source, cut))) if origin and cut.box else cut

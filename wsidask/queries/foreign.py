@@ -6,17 +6,23 @@ from numpy.typing import NDArray
 from wsidask.encoding import Model
 from wsidask.slides import Pixels
 
-_STAIN_CONTRAST = 0.04, 1.8
+_GREY, _PALE, _GAUDY = 0.04, 0.14, 1.8
+"""Bounds on `stain_contrast`. No tissue lies beyond the first or the last, and little below the second."""
 _ORDINARY = 1.5
 """Features of no more than this oddness are the archive's own kind, whatever their colours."""
 
 
-def is_foreign(model: Model, features: NDArray[np.float32], pixels: Pixels | None = None) -> bool:
-    """Judged by its tiles' features where the fit kept statistics, and by its colours if it has pixels."""
-    unstained = pixels is not None and not _STAIN_CONTRAST[0] < stain_contrast(pixels) < _STAIN_CONTRAST[1]
-    if model.typicality is None:
-        return unstained
-    limit = _ORDINARY if unstained else model.typicality.most_oddness(len(features))
+def is_foreign(
+    model: Model, features: NDArray[np.float32], pixels: Pixels | None = None, own_fit: bool = True
+) -> bool:
+    """Judged by its tiles' features where the fit kept statistics, and by its colours if it has pixels.
+
+    Statistics that a scale has borrowed from another are not its `own_fit`, and say nothing of its tissue.
+    """
+    contrast = 1.0 if pixels is None else stain_contrast(pixels)
+    if model.typicality is None or not own_fit:
+        return not _GREY < contrast < _GAUDY
+    limit = model.typicality.most_oddness(len(features)) if _PALE < contrast < _GAUDY else _ORDINARY
     return model.typicality.oddness(features) > limit
 
 
