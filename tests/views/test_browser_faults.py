@@ -98,7 +98,7 @@ def test_a_removed_patient_leaves_though_requests_fail(page, archive, failure):
         route.abort()
     page.unroute_all()
     expect(page.locator("#hits .tile").first).to_be_visible()
-    expect(page.locator("#message")).to_contain_text("may have been removed")
+    expect(page.locator("#right .blank")).to_contain_text("may have been removed")
     expect(page.locator("#review-fault")).to_contain_text("lost 1 region")
     assert not re.search(r"c\.tiff|patient-2", page.content() + page.url)
 

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -9,6 +10,8 @@ from tests.views.samples import Page
 from wsidask.demo import draw_tissue, write_slide
 from wsidask.errors import InputError
 from wsidask.views.viewer import serving
+from wsidask.views.viewer.places import Place
+from wsidask.views.viewer.saved import Anchored, Item, Saved
 
 
 def review_of(ask, *slides):
@@ -93,10 +96,21 @@ def test_a_note_follows_a_moved_slide_but_never_other_pixels(ask, archive, tmp_p
         tmp_path / "slides" / "renamed.tiff"
     )
     moved, rescanned = ask("/api/review", review=review).json["items"]
-    assert (moved["name"], moved["note"], moved["fault"]) == (now.slide_id, "about moved.tiff", "")
-    assert "replaced" in rescanned["fault"]
+    assert (moved["name"], moved["note"], moved.get("fault")) == (now.slide_id, "about moved.tiff", None)
+    assert ("replaced" in rescanned["fault"], rescanned["note"]) == (True, "about rescanned.tiff")
     page = Page(ask("/api/review/report", review=review).content.decode())
     assert [len(page.pictures(alt)) for alt in ("Hit 1", "Hit 2")] == [1, 0]
+
+
+def test_a_slide_that_is_missing_for_a_while_keeps_its_notes(archive, tmp_path):
+    entries, place = dict(archive.entries), Place("b.tiff", (0, 0, 9, 9))
+    with closing(Saved(tmp_path / "reviews.sqlite", archive.url, entries)) as saved:
+        saved.follow(entries, "")
+        saved.add(saved.create("review", "Board", ""), [Item(Anchored.on(place, entries.pop("b.tiff")), "")])
+        saved.follow(entries, "")
+        assert len(saved.items()) == 1
+        saved.follow(entries, "a removal")
+        assert not saved.items()
 
 
 def test_marks_that_teach_nothing_make_no_concept(ask):

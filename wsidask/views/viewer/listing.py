@@ -2,26 +2,29 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from wsidask.archive.archive import Archive
-from wsidask.archive.rows import Row
-from wsidask.tables import Columns, Where, parse_where
+from wsidask.archive.rows import SLIDE_COLUMNS, beside
+from wsidask.tables import Where, parse_where
 
 MAX_CHOICES = 30
-_NOT_WORDS = ("url", "tiles", "mpp")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "\u0131": "i"})
 
 
 class SlideList:
-    """What is remembered of one version of the archive."""
+    """What is worked out once for a version of the archive."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self.version, self.entries = archive, archive.version, archive.entries
-        self._passing = lru_cache(8)(self._filtered)
+        self._archive, self.source = archive, archive.source
+        self.entries = self.source.snapshot.by_id
+        self.ids = self.source.snapshot.roster.ids
+        """By the slides' numbers."""
 
     @cached_property
     def status(self) -> dict[str, Any]:
@@ -30,33 +33,28 @@ class SlideList:
     @cached_property
     def choices(self) -> dict[str, dict[str, int]]:
         """For each metadata column that has few values, how many slides a filter on each would give."""
-        rows = self._archive.slides()
-        columns, names = Columns(rows), rows.columns[len(rows.columns) - len(self.status["columns"]) :]
         return {
             name: dict(sorted((value, count) for value, count in counts.items() if value))
-            for name in names
-            if len(counts := columns.counts(name)) <= MAX_CHOICES
+            for name in beside(SLIDE_COLUMNS, self.source.columns).values()
+            if len(counts := self.source.filters.counts(name)) <= MAX_CHOICES
         }
 
-    def rows(self, words: str, where: tuple[str, ...]) -> list[Row]:
-        """The slides that pass a filter, and have all of some words in their name or metadata."""
-        rows = self._passing(where)
+    def matching(self, words: str, terms: Sequence[str]) -> list[str]:
+        """The ids of the slides that pass a filter, and have all of some words in their name or metadata."""
+        numbers = np.flatnonzero(self.source.filters.select(parse_where(terms))).tolist()
         for word in word_patterns(words):
-            rows = [(text, row) for text, row in rows if word.search(text)]
-        return [row for _, row in rows]
+            texts = self._texts
+            numbers = [number for number in numbers if word.search(texts[number])]
+        return [self.ids[number] for number in numbers]
 
-    def where(self, words: str, terms: tuple[str, ...]) -> Where:
-        """The filter that passes just the slides of `rows`."""
-        if not words.strip():
-            return parse_where(terms)
-        return {"slide_id": [row.slide_id for row in self.rows(words, terms)]}
+    def where(self, words: str, terms: Sequence[str]) -> Where:
+        """The filter that passes just those slides."""
+        return {"slide_id": self.matching(words, terms)} if words.strip() else parse_where(terms)
 
-    def _filtered(self, where: tuple[str, ...]) -> list[tuple[str, Row]]:
-        """The slides that pass a filter, each after the text in which words are looked for."""
-        return [
-            (searchable(value for name, value in row.items() if name not in _NOT_WORDS), row)
-            for row in self._archive.slides(parse_where(where))
-        ]
+    @cached_property
+    def _texts(self) -> list[str]:
+        entries = self.source.snapshot.entries
+        return [searchable([e.slide_id, e.state, e.reason, *e.metadata.values()]) for e in entries]
 
 
 def searchable(values: Iterable[object]) -> str:

@@ -49,7 +49,8 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return Region(location, x, y, width, height, polygon)
 
     def frame(self, extent: Box, mpp: float | None) -> Frame:
-        """How to picture it as it was drawn, on a slide of this extent and resolution."""
+        """How to picture it as it was drawn, on a slide of this extent and stated resolution."""
+        mpp = mpp or self.mpp
         if not (bounds := self.region(self.slide).bounds):
             return Frame(extent, mpp)
         left, top, right, bottom = bounds

@@ -17,13 +17,14 @@ from msgspec.structs import astuple, replace
 
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError, StorageError
+from wsidask.progress import counted
 from wsidask.views.viewer.places import Place
 
 MAX_ITEMS = 500
 _SCHEMA = """
 PRAGMA foreign_keys = ON;
 PRAGMA secure_delete = ON;
-CREATE TABLE IF NOT EXISTS archive (url TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS archive (url TEXT, removals TEXT);
 CREATE TABLE IF NOT EXISTS collections (
     id TEXT PRIMARY KEY, kind TEXT, name TEXT, user TEXT, time TEXT, tile_mpp REAL, removed INTEGER);
 CREATE TABLE IF NOT EXISTS items (
@@ -49,6 +50,11 @@ class Collection(msgspec.Struct, frozen=True):
     """The scale at which a concept is learned."""
     removed: int
     """How many items it has lost because their slides were removed."""
+
+    @property
+    def losses(self) -> str:
+        lost = counted(self.removed, "region")
+        return f"This {self.kind} has lost {lost} on slides that were removed." if self.removed else ""
 
 
 class Anchored(msgspec.Struct, frozen=True):
@@ -91,8 +97,9 @@ class Saved:
             kept = [item.region for item in self.items().values() if item.region.content]
             if known != [archive_url] and kept and not any(map(_Finder(entries).find, kept)):
                 raise InputError(f"{file} holds the reviews of {known[0]}; give another folder as --state")
-            db.execute("DELETE FROM archive")
-            db.execute("INSERT INTO archive VALUES (?)", [archive_url])
+            if known != [archive_url]:
+                db.execute("DELETE FROM archive")
+                db.execute("INSERT INTO archive VALUES (?, NULL)", [archive_url])
 
     def close(self) -> None:
         with self._lock:
@@ -152,17 +159,26 @@ class Saved:
         with self.transaction() as db:
             db.execute("DELETE FROM items WHERE collection = ? AND id = ?", [collection.id, id])
 
-    def follow(self, entries: Mapping[str, Entry]) -> None:
-        """Erase what lies on slides that have left the archive, and take up the new names of moved ones."""
+    def follow(self, entries: Mapping[str, Entry], removals: str) -> None:
+        """Take up the new names of moved slides, and erase what lies on removed ones.
+
+        `removals` changes whenever something is removed from the archive. Until it does, a slide that is
+        missing is not taken for removed: a run that reads a slide again may take it out for a while.
+        """
         find = _Finder(entries).find
         with self.transaction() as db:
+            erases = db.execute("UPDATE archive SET removals = ? WHERE removals IS NOT ?", [removals] * 2).rowcount
+
+            def now(saved: Anchored | None) -> Anchored | None:
+                return saved and (find(saved) or (None if erases else saved))
+
             for id, item in self.items().items():
-                if not (region := find(item.region)):
+                if not (region := now(item.region)):
                     owner = "SELECT collection FROM items WHERE id = ?"
                     db.execute(f"UPDATE collections SET removed = removed + 1 WHERE id = ({owner})", [id])
                     db.execute("DELETE FROM items WHERE id = ?", [id])
-                elif (now := replace(item, region=region, query=item.query and find(item.query))) != item:
-                    self._put(id, now)
+                elif (followed := replace(item, region=region, query=now(item.query))) != item:
+                    self._put(id, followed)
 
     def _put(self, id: int, item: Item) -> None:
         self._db.execute("UPDATE items SET body = ? WHERE id = ?", [_text(item), id])

@@ -57,7 +57,7 @@ class Service:
     def __init__(self, archive: Archive, options: ServeOptions, entrance: str) -> None:
         self.archive, self.listing, self.entrance = archive, SlideList(archive.refresh()), entrance
         self.rerank, self._label_column = options.get("rerank"), options.get("label_column")
-        labels.label_column(self.listing.status["columns"], self._label_column)
+        labels.label_column(self.listing.source.columns, self._label_column)
         state, folders = _state_folder(archive, options.get("state")), options.get("outside", ())
         log = options.get("audit_log") or (options.get("public_url") and state / "audit.jsonl")
         self.audit = AuditLog(Path(log).absolute() if log else None)
@@ -72,7 +72,7 @@ class Service:
         self._results: OrderedDict[str, Result] = OrderedDict()
         self._lock, self._checked = Lock(), 0.0
         self._follow(self.listing)
-        if self.listing.status["tiles"]:
+        if self.listing.source.snapshot.tiles.any():
             archive.load().search(CodeMatrix([[0, 1], [2, 3]]))  # So that no user waits for kernels to load.
 
     def close(self) -> None:
@@ -80,8 +80,12 @@ class Service:
         self._opened.cache_clear()
 
     @property
+    def version(self) -> int:
+        return self.listing.source.snapshot.manifest.version
+
+    @property
     def label_column(self) -> str | None:
-        return labels.label_column(self.listing.status["columns"], self._label_column)
+        return labels.label_column(self.listing.source.columns, self._label_column)
 
     def refresh(self) -> None:
         """Catch up with the store as of this call. Callers that arrive together share one look."""
@@ -90,7 +94,7 @@ class Service:
             if self._checked > arrived:
                 return
             started = time.monotonic()
-            if self.archive.refresh().version != self.listing.version:
+            if self.archive.refresh().version != self.version:
                 self._follow(SlideList(self.archive))
             self._checked = started
 
@@ -146,7 +150,8 @@ class Service:
 
     def _follow(self, listing: SlideList) -> None:
         """If any step fails, the old listing stays, so the next request comes here again."""
-        self.saved.follow(listing.entries)
+        removals = listing.source.snapshot.manifest.removals
+        self.saved.follow(listing.entries, removals.checksum if removals else "")
         self._opened.cache_clear()
         self.tidy_uploads()
         self.listing = listing

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from wsidask.errors import InputError
 from wsidask.plain_text import write_csv
-from wsidask.views.viewer.api.reviews import Name, anchored, losses, owned
+from wsidask.views.viewer.api.reviews import Name, anchored, owned
 from wsidask.views.viewer.api.searches import Places
 from wsidask.views.viewer.api.visit import Arguments, Terms, Visit, Words, download
 from wsidask.views.viewer.examples import learn
@@ -63,7 +63,7 @@ def table(visit: Visit, asked: Measuring) -> Response:
     service, collection = visit.service, _concept(visit, asked)
     where = service.listing.where(asked.q, asked.where)
     measures = service.archive.measure(learn(service, collection)[0], where=where, by=asked.by)
-    visit.sees("table", [service.find(row.slide_id) for row in service.listing.rows(asked.q, asked.where)])
+    visit.sees("table", map(service.find, service.listing.matching(asked.q, asked.where)))
     write_csv(text := StringIO(), measures, measures.columns)
     # The mark at the start tells Excel that the text is UTF-8.
     response = download("\ufeff" + text.getvalue(), "text/csv", f"{collection.name}.csv")
@@ -88,5 +88,5 @@ def _answer(visit: Visit, collection: Collection) -> dict[str, Any]:
         "like": len(marks.like),
         "unlike": len(marks.unlike),
         "accuracy": str(learned.accuracy),
-        "losses": losses(collection),
+        "losses": collection.losses,
     }

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 from starlette.responses import Response
 
+from wsidask.archive.rows import slide_rows
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.reports import pictures
@@ -48,7 +49,7 @@ class Upload(Arguments):
 
 
 def version(visit: Visit, _: Arguments) -> dict[str, Any]:
-    return {"version": visit.service.listing.version, "edition": visit.service.saved.edition}
+    return {"version": visit.service.version, "edition": visit.service.saved.edition}
 
 
 def archive(visit: Visit, _: Arguments) -> dict[str, Any]:
@@ -57,7 +58,6 @@ def archive(visit: Visit, _: Arguments) -> dict[str, Any]:
         "label_column": service.label_column,
         "choices": service.listing.choices,
         "limits": LIMITS | {"slide_bytes": MAX_SLIDE_BYTES},
-        "scales": service.listing.status.get("scales", ()),
         "rerank": service.rerank,
         "user": visit.user or None,
     }
@@ -65,12 +65,11 @@ def archive(visit: Visit, _: Arguments) -> dict[str, Any]:
 
 def slides(visit: Visit, asked: FilteredPage) -> dict[str, Any]:
     listing = visit.service.listing
-    rows = listing.rows(asked.q, asked.where)
-    page = rows[asked.offset : asked.offset + asked.limit]
-    entries = [entry for row in page if (entry := listing.entries.get(row.slide_id))]
+    ids = listing.matching(asked.q, asked.where)
+    entries = [listing.entries[slide_id] for slide_id in ids[asked.offset : asked.offset + asked.limit]]
     visit.sees("list", entries)
     revisions = {e.slide_id: revision(e) for e in entries if e.pixels_url and e.state != "failed"}
-    return {"total": len(rows), "slides": list(map(dict, page)), "revisions": revisions}
+    return {"total": len(ids), "slides": slide_rows(entries, listing.source.columns).to_dicts(), "revisions": revisions}
 
 
 def slide(visit: Visit, asked: OfSlide) -> dict[str, Any]:

@@ -25,7 +25,8 @@ export const listedCards = ({ panel, answer, kept }) =>
 
 export const selectedCard = (now) => listedCards(now).find(({ place }) => same(place, now.right?.place));
 
-const view = ({ place, frame }) => ({ slide: place.slide, box: frame.box, place });
+/** A kept place whose slide has been replaced is never opened on what is now in its stead. */
+const view = ({ place, frame, fault }) => (fault ? null : { slide: place.slide, box: frame.box, place });
 
 export function openSlide(slide) {
   step({ left: { slide }, right: null, mpp: null, tool: null });
@@ -44,7 +45,7 @@ export function openHit(card) {
 }
 
 export function stepHits(by) {
-  const cards = listedCards(state);
+  const cards = listedCards(state).filter(({ fault }) => !fault);
   const place = cards.indexOf(selectedCard(state));
   const card = cards[place < 0 ? 0 : place + by];
   if (card) openHit(card);

@@ -23,9 +23,9 @@ export async function explain(node, onFault) {
 }
 
 export function picture({ place, frame, revision, fault }, tag) {
-  const { box, strip, size, rows, outline, scale_bar: bar } = frame;
   const missing = (reason) => element("span", { className: "missing" }, element("b", {}, "No picture"), reason);
   if (fault) return missing(fault);
+  const { box, strip, size, rows, outline, scale_bar: bar } = frame;
   const src = address("picture", { slide: place.slide, ...(strip ? { strip } : { box }), px: PICTURE_PX, revision });
   const framed = element(
     "span",

@@ -3,7 +3,7 @@
 import { same } from "./dom.js";
 import { load } from "./loading.js";
 import { address, get, post, send } from "./server.js";
-import { state, update, watch } from "./state.js";
+import { state, update } from "./state.js";
 
 const MAX_PAGE = 1000;
 
@@ -88,12 +88,4 @@ for (const side of ["left", "right"]) {
       map && found && slide?.tiles && { slide: slide.slide_id, search: found.search },
     load: similarity,
   });
-  // A slide that is gone leaves the address and the history's present step too.
-  watch(
-    (now) => [now[`${side}Slide`].error],
-    (error) => {
-      if (error?.status !== 404) return;
-      update({ [side]: null, notice: "The slide that was open is not there: it may have been removed." });
-    },
-  );
 }

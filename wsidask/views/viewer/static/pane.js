@@ -45,6 +45,7 @@ export class Pane {
     const pixels = (of) => of && [of.slide_id, of.revision, of.width_px, of.height_px].join();
     const isNew = pixels(shown) !== pixels(this.#slide);
     this.#slide = shown;
+    this.part("gauge").hidden ||= !shown;
     if (!isNew) return;
     this.#tiles?.remove();
     this.#tiles = shown && slideTiles(shown);

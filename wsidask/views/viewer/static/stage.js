@@ -100,7 +100,7 @@ for (const side of SIDES) {
       const isPart = asked?.place.box || asked?.place.polygon || asked?.place.snapshot;
       outlines.show({
         drawn: panel === "hits" && query?.slide === slide ? query : null,
-        searched: isPart && asked.place.slide === slide ? asked.frame : null,
+        searched: isPart && !asked.fault && asked.place.slide === slide ? asked.frame : null,
         selected: cards.find((card) => same(card.place, state[side]?.place)),
         hits: cards.filter((card) => card.place.slide === slide && !card.fault),
       });

@@ -51,16 +51,20 @@ export function resume() {
   record("replaceState");
 }
 
+/** A slide that has been removed leaves the address too. */
+const isGone = () => state.leftSlide?.error?.status === 404;
+
 function change(how, changes) {
+  const wasGone = isGone();
   state = { ...state, ...changes };
-  if (Object.keys(changes).some((name) => name in CHOSEN)) record(how);
+  if (Object.keys(changes).some((name) => name in CHOSEN) || wasGone !== isGone()) record(how);
   if (!isDue) queueMicrotask(notify);
   isDue = true;
 }
 
 function record(how) {
   const chosen = Object.fromEntries(Object.keys(CHOSEN).map((name) => [name, state[name]]));
-  const slide = state.left ? `#${encodeURIComponent(state.left.slide)}` : "";
+  const slide = state.left && !isGone() ? `#${encodeURIComponent(state.left.slide)}` : "";
   const hash = state.panel === "review" && state.review ? `#review=${state.review}` : slide;
   history[how](chosen, "", document.baseURI + hash); // Without the token.
 }
