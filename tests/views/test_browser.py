@@ -24,6 +24,7 @@ from tests.views.nginx import NGINX, PASSWORD, department
 from tests.views.samples import MARKUP, MARKUP_SLIDE, Page, assert_inert
 from wsidask import Region
 from wsidask.demo import draw_tissue, write_slide
+from wsidask.views.viewer import serving
 
 expect = pytest.importorskip("playwright.sync_api").expect
 BOX = (260, 10, 500, 500)
@@ -96,6 +97,7 @@ def test_a_new_case_is_compared_kept_and_handed_on(browser, serve, archive, tmp_
 
 def test_the_map_and_qupath_follow_the_open_hit(page, viewer, hits):
     assert viewer.token not in page.url
+    expect(page.locator("#rerank")).to_be_hidden()
     search_box(page, *BOX)
     expect(page.locator("#hits .figures").first).to_contain_text(f"strength {hits[0].strength:.2f}")
     expect(page.locator("#method")).to_contain_text(f"searched at10{TIMES} (1 µm/px)")
@@ -161,6 +163,23 @@ def test_a_snapshot_is_shown_at_the_magnification_found_and_noise_is_called_fore
     page.set_input_files("#file", tmp_path / "noise.png")
     expect(page.locator("#warning")).to_contain_text("Nothing like this")
     expect(page.locator("#votes")).to_be_hidden()
+
+
+def test_hits_are_reranked_where_a_model_is_configured(browser, folder, tmp_path):
+    slides = [folder / "slides" / f"{letter}.tiff" for letter in "abce"]
+    archive = wsidask.index(slides, tmp_path / "kept.zarr", keep_features=True, workers=1)
+    hits = archive.search(slide="a.tiff", box=(256, 0, 512, 512), rerank="features")
+    with (
+        serving(archive, port=0, rerank="features", state=tmp_path / "kept") as viewer,
+        visiting(browser, f"{viewer.link}#a.tiff") as page,
+    ):
+        page.check("#rerank")
+        search_box(page, *BOX)
+        expect(page.locator("#method")).to_contain_text("re-ranked byfeatures")
+        expect(page.locator("#hits .name")).to_have_text(names(hits))
+        page.locator("#hits .keep").first.click()
+        answer_prompt(page, "Board")
+        expect(page.locator("#kept .figures")).to_contain_text(f"similarity {hits[0].similarity:.2f}")
 
 
 def test_filters_narrow_the_list_and_the_hits(page):

@@ -1,4 +1,4 @@
-"""The review of a case, in Firefox. Playwright cannot drive a stock build, so Mozilla's own Marionette does."""
+"""The review of a case, in Firefox. Playwright cannot drive this build, so Mozilla's Marionette does."""
 
 import shutil
 
@@ -62,7 +62,9 @@ def test_a_new_case_is_drawn_on_compared_and_kept(firefox, viewer, archive, tmp_
     stage = find("#left .map")
 
     find("#rectangle").click()
-    mouse().pointer_move(-150, -100, origin=stage).pointer_down().pointer_move(150, 100, origin=stage).pointer_up().perform()
+    mouse().pointer_move(-150, -100, origin=stage).pointer_down().pointer_move(
+        150, 100, origin=stage
+    ).pointer_up().perform()
     find("#hits .tile")
     box = firefox.execute_script("return history.state.query.box")
     assert (box[0] + box[2] / 2, box[1] + box[3] / 2) == pytest.approx((550, 400), abs=4)

@@ -20,7 +20,7 @@ from wsidask.archive.marks import Examples, as_list
 from wsidask.archive.options import Search, SearchOptions
 from wsidask.archive.queries import Image, QueryLike, Vectors, holds_features, resolve
 from wsidask.archive.refining import answer
-from wsidask.archive.rows import SLIDE_COLUMNS, Row, Rows, beside, renamed
+from wsidask.archive.rows import Row, Rows, slide_rows
 from wsidask.archive.teachable import Teachable
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
@@ -239,10 +239,9 @@ class Archive(Teachable):
     def slides(self, where: Where | None = None) -> Rows[Row]:
         """Every slide with its state and metadata, or those that pass a filter."""
         source = self.source
-        entries, names = source.snapshot.entries, beside(SLIDE_COLUMNS, source.columns)
+        entries = source.snapshot.entries
         chosen = compress(entries, source.filters.select(where)) if where else entries
-        rows = (Row({c: getattr(e, c) for c in SLIDE_COLUMNS} | renamed(e.metadata, names)) for e in chosen)
-        return Rows(rows, [*SLIDE_COLUMNS, *names.values()])
+        return slide_rows(chosen, source.columns)
 
     def status(self) -> dict[str, Any]:
         """The archive's size, recipe and version. `tiles` and the fit are the main scale's."""

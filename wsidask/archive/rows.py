@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
 
+from wsidask.catalogue.entry import Entry
 from wsidask.tables import Value
 
 if TYPE_CHECKING:
@@ -73,6 +74,13 @@ class Rows[R: Row](list[R]):
         from pandas import DataFrame
 
         return DataFrame(self.to_dicts(), columns=self.columns)
+
+
+def slide_rows(entries: Iterable[Entry], metadata_columns: Collection[str]) -> Rows[Row]:
+    """Slides as `wsidask slides` lists them."""
+    names = beside(SLIDE_COLUMNS, metadata_columns)
+    rows = (Row({c: getattr(e, c) for c in SLIDE_COLUMNS} | renamed(e.metadata, names)) for e in entries)
+    return Rows(rows, [*SLIDE_COLUMNS, *names.values()])
 
 
 def beside(own: Collection[str], metadata: Collection[str]) -> dict[str, str]:

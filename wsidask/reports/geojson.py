@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from wsidask import labels
+from wsidask.errors import InputError
+from wsidask.progress import log, some
 from wsidask.reports import wording
 from wsidask.reports.frames import Box
 from wsidask.reports.pages import answers, storage_options, write_text
@@ -23,7 +25,12 @@ def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str,
     for number, answer in enumerate(answers(hits), 1):
         column = labels.label_column(answer.source.columns, label_column)
         query = answer.query.name or ("" if answer is hits else str(number))
-        features += [_feature(hit, answer, column, query) for hit in answer]
+        features += [_feature(hit, answer, column, query) for hit in answer if not hit.entry.in_microns]
+    if unplaced := sorted({hit.slide_id for each in answers(hits) for hit in each if hit.entry.in_microns}):
+        reason = f"places on {some(unplaced)} are in microns, and QuPath needs pixels; import with --slides"
+        if not features:
+            raise InputError(reason)
+        log.warning("left out of the GeoJSON: %s", reason)
     return _collection(features)
 
 
@@ -67,7 +74,7 @@ def _feature(hit: Hit, answer: Hits, label_column: str | None, query: str) -> Fe
         "objectType": "annotation",
         "name": f"Hit {hit.rank}{query and f' for {query}'} on {hit.slide_id}{doubt}",
         "isLocked": True,
-        "measurements": {"rank": hit.rank, **{name: n for name, n in hit.figures.items() if n is not None}},
+        "measurements": {"rank": hit.rank, **wording.numbers(hit.figures)},
         "metadata": {name: str(value) for name, value in row.items() if value is not None},
         **{name: hit[name] for name in ("slide_id", "url", "rank", "distance")},
     }

@@ -1,6 +1,7 @@
 """A search in plain words: what was asked, how it was answered, and how far to trust the answer."""
 
 from collections.abc import Iterable, Mapping
+from math import isfinite
 from os import PathLike
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ _ROUTES = {
 _MEANINGS = {
     "strength": "Strength is the share of the archive's own regions whose best match is less close.",
     "distance": "The smaller the distance, the more alike.",
+    "similarity": "The similarity, up to 1, is that of the model that re-ranked the hits.",
     "score": "The score, from 0 to 1, says how well a hit agrees with the marked examples.",
 }
 
@@ -58,16 +60,22 @@ def warning(hits: Hits) -> str:
 
 def figures(values: Mapping[str, float | None], weak: bool) -> str:
     """A hit's numbers in one line, strength first."""
-    return " · ".join(
-        f"{name.replace('_', ' ')} {value:.2f}{' (weak)' * (weak and name == 'strength')}"
-        for name, value in sorted(values.items(), key=lambda figure: figure[0] != "strength")
-        if value is not None
-    )
+    phrases = [
+        f"{name} {value:.2f}{' (weak)' * (weak and name == 'strength')}"
+        for name, value in sorted(numbers(values).items(), key=lambda figure: figure[0] != "strength")
+    ]
+    return " · ".join(phrases + ["not re-ranked"] * (values.get("reranked") is False))
+
+
+def numbers(values: Mapping[str, float | None]) -> dict[str, float]:
+    """Those of a hit's figures that are numbers, and known."""
+    known = {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in known.items() if not isinstance(value, bool) and isfinite(value)}
 
 
 def legend(of_hits: Iterable[Mapping[str, float | None]]) -> str:
     """What the numbers that these hits have mean."""
-    names = {name for values in of_hits for name, value in values.items() if value is not None}
+    names = {name for values in of_hits for name in numbers(values)}
     return " ".join(meaning for name, meaning in _MEANINGS.items() if name in names)
 
 
@@ -85,6 +93,7 @@ def method(hits: Hits) -> dict[str, str | None]:
     return {
         "query at": magnification(hits.mpp) + ", as found" * hits.magnification_found if hits.mpp else None,
         "searched at": magnification(hits.tile_mpp),
+        "re-ranked by": hits.options.rerank and redact(str(hits.options.rerank)),
     }
 
 

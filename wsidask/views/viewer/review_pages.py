@@ -104,7 +104,9 @@ def _subject(query: Located | None) -> str:
 def _pictured(service: Service, located: Located) -> gallery.Place:
     if not located.slide:
         return gallery.Place(located.frame, _refuse)
-    return gallery.Place(located.frame, partial(service.open_anew, located.slide), located.extent, located.place.slide)
+    return gallery.Place(
+        located.frame, partial(service.open_anew, located.slide), located.extent, located.place.slide
+    )
 
 
 def _refuse() -> Slide:

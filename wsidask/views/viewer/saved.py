@@ -76,7 +76,7 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True):
     like: bool = True
     query: Anchored | None = None
     """What was searched for when this hit was kept."""
-    figures: dict[str, float | None] = {}
+    figures: dict[str, float | bool | None] = {}
     note: str = ""
 
 
@@ -167,7 +167,9 @@ class Saved:
         """
         find = _Finder(entries).find
         with self.transaction() as db:
-            erases = db.execute("UPDATE archive SET removals = ? WHERE removals IS NOT ?", [removals] * 2).rowcount
+            erases = db.execute(
+                "UPDATE archive SET removals = ? WHERE removals IS NOT ?", [removals] * 2
+            ).rowcount
 
             def now(saved: Anchored | None) -> Anchored | None:
                 return saved and (find(saved) or (None if erases else saved))

@@ -1,32 +1,22 @@
 """Routes for reviews: named lists of kept hits, each with a note."""
 
-from collections import defaultdict
-from dataclasses import replace
-from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 from starlette.responses import Response
 
-from wsidask import labels
-from wsidask.archive.hits import WEAK
 from wsidask.catalogue.entry import Entry
-from wsidask.errors import InputError, NotFoundError, SlideError
-from wsidask.progress import counted
-from wsidask.reports import gallery, wording
-from wsidask.reports.frames import Box, Frame
-from wsidask.reports.report import sections_html
-from wsidask.slides import Slide
-from wsidask.views.viewer.api.visit import Arguments, Visit, download, name_of
-from wsidask.views.viewer.outside import OutsideSlide
+from wsidask.errors import InputError
+from wsidask.reports import wording
+from wsidask.views.viewer.api.visit import Arguments, Visit, download
 from wsidask.views.viewer.places import Place
 from wsidask.views.viewer.review_pages import MISSING, KeptHit, Located, kept_hits, review_html
-from wsidask.views.viewer.saved import Anchored, Collection, Item, content_of
+from wsidask.views.viewer.saved import Anchored, Collection, Item
 from wsidask.views.viewer.service import Service
 
 type Name = Annotated[str, Meta(pattern=r"\S", max_length=200)]
-type Figures = Annotated[dict[Annotated[str, Meta(max_length=40)], float | None], Meta(max_length=10)]
+type Figures = Annotated[dict[Annotated[str, Meta(max_length=40)], float | bool | None], Meta(max_length=10)]
 type Note = Annotated[str, Meta(max_length=10_000)]
 
 

@@ -69,7 +69,11 @@ def slides(visit: Visit, asked: FilteredPage) -> dict[str, Any]:
     entries = [listing.entries[slide_id] for slide_id in ids[asked.offset : asked.offset + asked.limit]]
     visit.sees("list", entries)
     revisions = {e.slide_id: revision(e) for e in entries if e.pixels_url and e.state != "failed"}
-    return {"total": len(ids), "slides": slide_rows(entries, listing.source.columns).to_dicts(), "revisions": revisions}
+    return {
+        "total": len(ids),
+        "slides": slide_rows(entries, listing.source.columns).to_dicts(),
+        "revisions": revisions,
+    }
 
 
 def slide(visit: Visit, asked: OfSlide) -> dict[str, Any]:

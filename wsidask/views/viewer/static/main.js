@@ -47,8 +47,7 @@ watch(
     if (isStarted || !listing) return;
     isStarted = true;
     const slide = listing.rows.find(({ revision }) => revision)?.row.slide_id;
-    if (slide && !(state.left || state.right || state.review || state.query))
-      update({ left: { slide } });
+    if (slide && !(state.left || state.right || state.review || state.query)) update({ left: { slide } });
   },
 );
 
