@@ -1,6 +1,6 @@
 """How fast slides become tiles: beside other readers, for small files, and from object storage.
 
-python scripts/bench_reading.py FOLDER [readers] [small] [listing] [memory] [storage]
+python scripts/bench_reading.py FOLDER [readers] [small] [mask] [listing] [memory] [storage]
 
 The slides are mosaics of real fields (WSIDASK_TEST_DATA), built once in FOLDER.
 `storage` needs MinIO on PATH.
@@ -31,6 +31,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from scripts import mosaic
 from tests.proxy import Proxy
 from tests.s3 import s3_server
+from tests.slides.writers import fat, read_tiles, write_svs
 from wsidask.recipe import Recipe
 from wsidask.slides import Tiling, digest, discover, open_slide, stat
 
@@ -180,13 +181,38 @@ def small(folder, data, count=1000):
                     cv2.imwrite(str(path), image[..., ::-1])
         files = discover([images])
         times = [least(lambda files=files: [cv2.imread(file.url).shape for file in files], repeats=1)[0]]
-        for mask in "none", "auto":
-            recipe = Recipe(tile_px=tile_px, mask=mask)
+        for kind in "none", "auto":
+            recipe = Recipe(tile_px=tile_px, mask=kind)
             start = time.process_time()
             tiles = sum(deliver(file, tile_px // 2, 1.0, recipe=recipe) for file in files)
             times.append(time.process_time() - start)
         ms = " | ".join(f"{1e3 * seconds / count:.2f}" for seconds in times)
         print(f"| {side} px {suffix} | {tiles / count:.1f} | {ms} |", flush=True)
+
+
+def mask(folder, data):
+    """Drawn fat and drawn dust, on a real scan of bare glass. Levels are JPEG of quality 70."""
+    with open_slide(Path(data, "slides", "luna-1065626.svs")) as slide:
+        glass = slide.read_region(7000, 400, 4096, 4096, 2048, 2048)
+    images = {
+        f"fat, cells of {cell_um} µm, walls {darkening} darker": glass * fat(2048, cell_um, darkening).clip(0)
+        for cell_um in (60, 100, 140)
+        for darkening in (18, 25, 40, 100)
+    }
+    for specks in 0, 10, 30:
+        images[f"glass, {specks} specks a tile"] = dusty = glass.copy()
+        places = np.random.default_rng(0).integers((0, 0, 1, 60), (2048, 2048, 5, 220), (64 * specks, 4))
+        for x, y, radius, grey in places.tolist():
+            cv2.circle(dusty, (x, y), radius, (grey,) * 3, -1)
+    print("Share of 64 tiles that is kept.\n\n| image | levels of 1 and 2 µm/px | levels of 1 and 8 µm/px |")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, image in images.items():
+        shares = []
+        for downsample in 2, 8:
+            options = {"downsamples": (1, downsample), "compressionargs": {"level": 70}}
+            path = write_svs(folder / "mask.svs", image.round().astype(np.uint8), **options)
+            shares.append(f"{read_tiles(path)[0].mean():.0%}")
+        print(f"| {name} | {' | '.join(shares)} |", flush=True)
 
 
 def listing(folder, _, count=100_000):
@@ -296,4 +322,4 @@ def run_parts(description, *known):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, readers, small, listing, memory, storage)
+    run_parts(__doc__, readers, small, mask, listing, memory, storage)
