@@ -12,7 +12,7 @@ from wsidask.catalogue.cases import copy_tokens
 from wsidask.catalogue.catalogue import Draft
 from wsidask.catalogue.content import Listed
 from wsidask.catalogue.entry import Entry, columns_of
-from wsidask.catalogue.history import check_rows, table_names
+from wsidask.catalogue.history import Assignment, table_names
 from wsidask.catalogue.moves import Whereabouts
 from wsidask.catalogue.names import scene_id
 from wsidask.tables import Matches, patient_rank
@@ -65,7 +65,7 @@ def describe(
             rows[entry.slide_id] = name
     # A restoration is the way to say that a row is right, whatever the file's history.
     checked = [entry for entry in slides if entry.url not in draft.coming] if restore else slides
-    check_rows(checked, draft.removals.displaced, found.relinked, matches, rows, by_id)
+    Assignment(matches, rows, by_id).check(checked, draft.removals.displaced, found.relinked)
     for entry in slides:
         if entry.slide_id in rows:
             amended = _apply(entry, rows[entry.slide_id], matches, table)
@@ -90,7 +90,7 @@ def _match(
     tokens = copy_tokens(
         [entry.found_in(unread[entry.url]) if entry.url in unread else entry for entry in slides]
     )
-    urls, contents = {}, {}
+    urls, contents = dict[str, str](), dict[str, str]()
     for entry in slides:
         name = names.get(entry.url, entry.file_id)
         urls[name] = "" if by_id and entry.former_urls else entry.url
