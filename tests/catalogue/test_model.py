@@ -255,6 +255,6 @@ class Nights(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(("kind", "examples", "steps"), [(CatalogueAlone, 40, 30), (Product, 2, 12)])
 def test_any_history_of_files(tmp_path, kind, examples, steps):
-    examples *= int(os.environ.get("WSIDASK_TEST_EFFORT", "1"))
+    examples *= int(os.environ.get("WSIDASK_TEST_EFFORT", "1"))  # Raise it after changing the catalogue.
     chosen = settings(max_examples=examples, stateful_step_count=steps, phases=[Phase.generate])
     run_state_machine_as_test(lambda: Nights(kind, tmp_path), settings=chosen)

@@ -49,10 +49,11 @@ class Assignment:
                 )
                 self._check_not_stale(former, present, doubtful)
                 self._check_not_ambiguous(former, present)
-        # A new file that overwrote a slide may be its rescan, but one that was another slide is not.
-        movers = (entry for entry in slides if entry.former_urls and entry.slide_id in self.rows)
+        # A file that overwrote a slide may be its rescan, unless it came with a description of its own.
+        movers = (e for e in slides if e.former_urls and e.described and e.slide_id in self.rows)
         for former, present in _occupants([(entry, entry.url) for entry in displaced], movers):
-            self._check_not_stale(former, present, present.slide_id in just_moved)
+            if not (present.agrees(former) and self._fits(present, former)):
+                self._check_not_stale(former, present, present.slide_id in just_moved)
         for entry in slides if moved else ():
             if (
                 entry.slide_id in just_moved
@@ -62,7 +63,7 @@ class Assignment:
                 self._stop(
                     entry,
                     f"says patient {self.matches.patients[self.rows[entry.slide_id]]}",
-                    "Correct the row; or, if it is right, index with no table and then run `wsidask metadata`",
+                    "Correct the row; or, if it is right, index with no table, then run `wsidask metadata`",
                 )
 
     def _knows_of_move(self, former: Entry, present: Entry) -> bool:
@@ -134,5 +135,6 @@ def _told(entry: Entry) -> str:
 
 
 def _rename_advice(former: Entry, present: Entry) -> str:
-    paths = " and ".join(dict.fromkeys([present.url, former.url]))
-    return f"Write the rows of {paths} under these paths, for the tissue that is there now"
+    if former.url == present.url:
+        return "Correct the row: the second slide has overwritten the first"
+    return f"Give {present.url} and {former.url} each a row under that path, for the tissue that is there now"
