@@ -10,10 +10,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
+from numpy.typing import NDArray
 
 from wsidask.compiling import for_kernels, for_python
 
 LANES = 32
+"""The bytes of a vector, which hold one tile's distances to a chunk of 32 query codes."""
+_CACHE_LINE_BYTES = 64
 
 # In a kernel this widens a number, and keeps a literal from compiling its own copy of the callee.
 integer = cast(Callable[[Any], int], np.int64)
@@ -21,9 +24,11 @@ integer = cast(Callable[[Any], int], np.int64)
 _VECTOR = ir.VectorType(ir.IntType(8), LANES)
 
 kernel = for_python(nogil=True)
+"""For a function that Python calls."""
 brief = for_python()
 """For a function that is over in microseconds. It keeps the GIL, which costs more to hand over."""
 step = for_kernels()
+"""For a function that only kernels call."""
 
 
 class _Lanes(types.Type):
@@ -46,6 +51,11 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
+
+
+def _in_every_lane(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), builder.trunc(value, _VECTOR.element), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
 @_instruction
@@ -73,23 +83,6 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=1, typ=_VECTOR)
 
     return _lanes(array, types.int64), build
-
-
-@_instruction
-def load_first(_: Any, array: Any, start: Any, count: Any) -> Any:
-    """The vector that starts at any byte, with 255 in all but its first `count` lanes (at most 32)."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-        vector = builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=1, typ=_VECTOR)
-        counts = builder.insert_element(
-            _VECTOR(None), builder.trunc(values[2], _VECTOR.element), values[2].type(0)
-        )
-        counts = builder.shuffle_vector(counts, counts, ir.VectorType(ir.IntType(32), LANES)(None))
-        wanted = builder.icmp_signed("<", _VECTOR(list(range(LANES))), counts)
-        return builder.select(wanted, vector, _VECTOR([255] * LANES))
-
-    return _lanes(array, types.int64, types.int64), build
 
 
 @_instruction
@@ -137,18 +130,71 @@ def least(_: Any, vector: Any) -> Any:
 
 
 @_instruction
-def hamming(_: Any, table: Any, code: Any) -> Any:
-    """The distances from a code to 32 query codes: the sum of table[byte's place, byte's value]."""
+def first_lane(_: Any, vector: Any, value: Any) -> Any:
+    """The first lane that holds the value, or 32."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        equal = builder.icmp_unsigned("==", values[0], _in_every_lane(builder, values[1]))
+        lane = builder.cttz(builder.bitcast(equal, ir.IntType(LANES)), ir.IntType(1)(0))
+        return builder.zext(lane, ir.IntType(64))
+
+    return types.int64(_lanes, types.int64), build
+
+
+@_instruction
+def _differing_bits(_: Any, vector: Any, value: Any) -> Any:
+    """In each lane, the population count of the lane xor a byte."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        differing = builder.xor(values[0], _in_every_lane(builder, values[1]))
+        return _call(builder, f"llvm.ctpop.v{LANES}i8", _VECTOR, differing)
+
+    return _lanes(_lanes, types.int64), build
+
+
+@_instruction
+def hamming_of_chunk(_: Any, table: Any, code: Any, chunk: Any, chunks: Any) -> Any:
+    """The distances from a code to a chunk of a table's codes: the sum of table[byte's place, byte's value]."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = values[1].type
         vectors = []
         for place in range(8):
             value = builder.and_(builder.lshr(values[1], word(8 * place)), word(255))
-            address = _address(context, builder, table, values[0], builder.add(value, word(256 * place)))
-            vectors.append(builder.load(address, align=1, typ=_VECTOR))
+            index = builder.add(builder.mul(builder.add(value, word(256 * place)), values[3]), values[2])
+            vectors.append(builder.load(_address(context, builder, table, values[0], index), align=1, typ=_VECTOR))
         while len(vectors) > 1:
             vectors = [*vectors[2:], builder.add(*vectors[:2])]
         return vectors[0]
 
-    return _lanes(table, types.uint64), build
+    return _lanes(table, types.uint64, types.int64, types.int64), build
+
+
+@for_kernels(forceinline=True)
+def hamming(table: NDArray[np.uint8], code: np.uint64) -> Any:
+    """The same for a table of one chunk."""
+    return hamming_of_chunk(table, code, 0, 1)
+
+
+def hamming_tables(codes: NDArray[np.uint64], chunks: int = 1) -> NDArray[np.uint8]:
+    """[table, byte's place, byte's value, code] -> the bits that differ in that byte.
+
+    A table holds `chunks` times 32 codes. Repeats fill the last.
+    """
+    width = chunks * LANES
+    codes = codes.take(np.arange(-(-len(codes) // width) * width), mode="wrap")
+    octets = codes.astype("<u8").view(np.uint8).reshape(-1, width, 8).transpose(0, 2, 1).copy()
+    # A vector that straddles two cache lines takes twice as long to load.
+    room = np.empty(256 * octets.size + _CACHE_LINE_BYTES, np.uint8)
+    tables = room[-room.ctypes.data % _CACHE_LINE_BYTES :][: 256 * octets.size].reshape(-1, 8, 256, width)
+    _fill_tables(tables, octets, chunks)
+    return tables
+
+
+@brief
+def _fill_tables(tables: NDArray[np.uint8], octets: NDArray[np.uint8], chunks: int) -> None:
+    for row in range(8 * len(tables)):
+        for value in range(256):
+            for chunk in range(chunks):
+                bits = _differing_bits(load(octets, row * chunks + chunk), value)
+                store(tables, (256 * row + value) * chunks + chunk, bits)

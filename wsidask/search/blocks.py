@@ -32,18 +32,18 @@ def to_blocks(matrix: CodeMatrix) -> tuple[Codes, Blocks]:
     blocks = np.zeros((len(used), 3), np.uint16)
     blocks[:, DOWN], blocks[:, ACROSS] = np.divmod(used, across)
     blocks[:, MASK] = masks[used]
-    return matrix.codes.take(_cell_numbers(blocks, columns)), blocks
+    return matrix.codes.take(cell_numbers(blocks, columns)), blocks
 
 
 def from_blocks(codes: Codes, blocks: Blocks, shape: tuple[int, int]) -> CodeMatrix:
     matrix = CodeMatrix(np.zeros(shape, np.uint64), np.zeros(shape, bool))
-    cells = _cell_numbers(blocks, shape[1])
+    cells = cell_numbers(blocks, shape[1])
     matrix.codes.put(cells, codes)
     matrix.tissue.put(cells, True)
     return matrix
 
 
-def _cell_numbers(blocks: Blocks, columns: int) -> Numbers:
+def cell_numbers(blocks: Blocks, columns: int) -> Numbers:
     """Each tile's place in the flattened grid."""
     corners = SIDE * (blocks[:, DOWN].astype(np.int64) * columns + blocks[:, ACROSS])
     within = (np.arange(SIDE)[:, None] * columns + np.arange(SIDE)).ravel()

@@ -23,10 +23,11 @@ def capped(find: Callable[[int, Eligible], Found], k: int, caps: Sequence[Cap], 
     if not caps:
         return find(k, eligible)
     taken, counts = list[NDArray[np.void]](), [Counter[int]() for _ in caps]
-    seen, count, proposals, exact = set[bytes](), _SPARE * k, 0, True
+    seen, count, proposals, exact, route = set[bytes](), _SPARE * k, 0, True, ""
     while True:
         found, kept = find(count, eligible), list[int]()
         proposals, exact = max(proposals, found.proposals), exact and found.exact
+        route = "index" if route == "index" else found.route
         wanted = k - sum(map(len, taken))
         groups = np.array([cap.groups[found.hits["slide"]] for cap in caps]).T.tolist()
         for place, hit in enumerate(found.hits):
@@ -39,7 +40,8 @@ def capped(find: Callable[[int, Eligible], Found], k: int, caps: Sequence[Cap], 
                     break
         taken.append(found.hits[kept])
         if len(kept) == wanted or len(found.hits) < count:
-            return Found(np.sort(np.concatenate(taken), order="priority", stable=True), proposals, exact)
+            hits = np.sort(np.concatenate(taken), order="priority", stable=True)
+            return Found(hits, proposals, exact, route)
         seen.update(hit.tobytes() for hit in found.hits)
         for cap, held in zip(caps, counts, strict=True):
             eligible = eligible & ~np.isin(cap.groups, [group for group in held if held[group] == cap.most])

@@ -1,19 +1,38 @@
-"""Search over shards, by whichever route the request names."""
+"""One search, from a request to its hits. It decides here, and works wherever the shards are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from wsidask.search.index import IndexSearch
-from wsidask.search.request import Found, Request
-from wsidask.search.scan import Scan
+import numpy as np
+
+from wsidask.search.blocks import Numbers
+from wsidask.search.caps import capped
+from wsidask.search.index import Search
+from wsidask.search.request import Eligible, Found, Request
 from wsidask.search.shard import Part
-from wsidask.search.team import Team
-from wsidask.search.top import Patients, Top
-from wsidask.search.whole import WholeSlideSearch
+from wsidask.search.works import OverShards, WholeSlideWorks, Works
 
 
-def search(parts: Sequence[Part], request: Request, patients: Patients, threads: int) -> Found:
-    """The best hits in these parts. `patients` is indexed by slide number; a negative patient is unknown."""
-    top = Top(request, patients)
-    route = WholeSlideSearch if request.whole else IndexSearch if request.route == "index" else Scan
-    route(request, top, Team(threads)).search(parts)
-    return top.found()
+def search(request: Request, eligible: Eligible, tiles: Numbers, over_shards: OverShards) -> Found:
+    """The best hits among the eligible slides. `tiles` has each slide's number of tissue tiles."""
+    caps = request.caps
+    if caps:  # a slide can give no more than its group, and workers need not know the groups
+        per_slide = min([request.per_slide, *(cap.most for cap in caps if cap.groups.min(initial=0) >= 0)])
+        request = replace(request, per_slide=per_slide, caps=())
+    works = WholeSlideWorks(request) if request.whole else Works(request)
+    return capped(lambda k, among: Search(works, k, among, tiles, over_shards).run(), request.k, caps, eligible)
+
+
+def search_parts(parts: Sequence[Part], request: Request, threads: int = 1) -> Found:
+    """The best hits in some shards of this process."""
+    tiles = np.zeros(max([part.slides.max(initial=0) for part in parts], default=0) + 1, np.int64)
+    for shard, numbers in parts:
+        tiles[numbers[numbers >= 0]] = shard.tiles[numbers >= 0]
+
+    def over_shards[T](work: Callable[[Sequence[Part], Any, int], T], eligible: Eligible) -> list[T]:
+        return [work([part.among(eligible) for part in parts], None, threads)]
+
+    size = max([len(tiles), *(len(cap.groups) for cap in request.caps)])
+    tiles = np.pad(tiles, (0, size - len(tiles)))
+    return search(request, tiles > 0, tiles, over_shards)

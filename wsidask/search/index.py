@@ -1,126 +1,125 @@
-"""The approximate route: rank what the index proposes, in rounds.
+"""When to read the index, which slides to rank, and when to stop.
 
-Each round doubles the budget of the shards that hold many of the hits. Work is skipped when its floor is
-beyond the k-th hit, and which work that is depends on the other shards and on the threads' timing.
-The hits do not, because a hit's priority is never better than the floor of the work that found it.
+The tiles that the index finds give each slide an estimate of its best distance. Slides are ranked exactly, in
+the order of their estimates. The best hits so far then show how far the index can be trusted for this query:
+
+- Their *gaps*, estimate less true distance, say how poor an estimate a hit may have. Every slide whose
+  estimate is within that margin of the k-th distance is ranked.
+- Their *depths* say how much of the reading each needed. The search stops only if it has read ten times as
+  far as they needed on average. Otherwise it reads further, or scans once that would cost too much.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import chain
-from operator import itemgetter
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsidask.search.blocks import Numbers
-from wsidask.search.proposals import Proposals, Proposer
-from wsidask.search.scan import Scan
-from wsidask.search.shard import Part
-from wsidask.search.top import Hit, hits_of
+from wsidask.search.estimates import DEPTH, ESTIMATE, SLIDE, Estimates
+from wsidask.search.lists import LIST_TILES
+from wsidask.search.request import Eligible, Found
+from wsidask.search.shard import SHARD_TILES
+from wsidask.search.top import Top
+from wsidask.search.works import OverShards, Works
 
-_TIER = 1024.0  # more than any distance: what each round of last resort adds to a priority
-_GUESS_BITS = 0.6, 2.0
-
-
-@dataclass(eq=False)
-class _Progress:
-    """Where the search stands in one shard."""
-
-    part: Part
-    slots: Numbers = field(init=False)
-    share: float = field(init=False)
-    proposals: Proposals = field(init=False)
-    tasks: list[_Task] = field(init=False)
-    floor: float = 0.0  # of this round
-    floors: dict[int, float] = field(default_factory=dict)  # at which each slot has been ranked
-    priorities: dict[Hit, float] = field(default_factory=dict)
+LEAST_INDEXED_TILES = 2**22
+"""`auto` scans fewer eligible tiles than this."""
+_LEAST_JUDGED_HITS = 40
+_MEAN_DEPTH = 0.1
+_GAP_DEVIATIONS = 3.0
+_WASTED_SHARE = 0.2  # of a scan's cost, at most, goes on reading before the search gives up and scans
+# Nanoseconds of one core. Only their ratios matter.
+_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.2, 80, 0.9, 3, 8
 
 
-# A floor, a shard, and a range of its proposals.
-type _Task = tuple[float, _Progress, int, int]
+class Search:
+    """The best k hits among some slides, with no caps."""
 
+    def __init__(self, works: Works, k: int, eligible: Eligible, tiles: Numbers, over_shards: OverShards) -> None:
+        self.works, self.request, self.k = works, works.request, k
+        self.eligible, self.tiles, self.over_shards = eligible, tiles, over_shards
+        self.unranked = eligible.copy()
+        self.top = Top(max(k, _LEAST_JUDGED_HITS))
 
-class IndexSearch(Scan):
-    def search(self, parts: Sequence[Part]) -> None:
-        proposer = Proposer(self.request, self.query)
-        if proposer.is_exhaustive(1):
-            super().search(parts)
-            return
-        self.query = self.query._replace(spread=proposer.spread)
-        active, rounds = [_Progress(part) for part in parts], 0
+    def run(self) -> Found:
+        route = self.request.route
+        if route in ("auto", "index") and self._by_index():
+            return self.top.found(self.k, not self.unranked.any(), "index")
+        self.top.k = self.k
+        self.top.add([], 0)
+        self._rank(self.unranked)
+        papers = route in ("c1", "c2") and not self.request.whole
+        return self.top.found(self.k, not papers, route if papers else "scan")
 
-        def propose(state: _Progress) -> None:
-            if not rounds:
-                state.slots, tiles = state.part.eligible(self.fewest_tiles)
-                state.share = tiles / self.request.archive_tiles
-            if proposer.is_exhaustive(2**rounds) or not len(state.slots):
-                state.proposals = Proposals(state.slots, np.zeros(len(state.slots)))
-            else:
-                state.proposals = proposer.propose(state.part.shard, state.slots, state.share * 2**rounds)
-            if not rounds:
-                self.count_windows(state.part.shard, state.proposals.slots)
-            state.tasks = self._tasks(state)
-
-        while active:
-            self.team.each(propose, active)
-            tasks = sorted(chain.from_iterable(state.tasks for state in active), key=itemgetter(0))
-            if rounds:
-                self._rank_tasks(tasks, math.inf)
-            else:
-                self._rank_first(active, tasks, proposer.margin)
-            if proposer.is_exhaustive(2**rounds):
-                break
-            rounds += 1
-            for state in active:
-                state.floor = self._floor(state, rounds)
-            active = [state for state in active if state.floor <= self.top.limit[0]]
-
-    def _floor(self, state: _Progress, rounds: int) -> float:
-        """A round counts if the shard holds twice its share of the top k, or else as a last resort."""
-        deciding = int(state.share * 2**rounds * self.request.k) + self.query.per_slide
-        if deciding >= len(state.priorities):
-            return rounds * _TIER
-        return math.nextafter(sorted(state.priorities.values())[deciding], math.inf)
-
-    def _tasks(self, state: _Progress) -> list[_Task]:
-        """Slides with no floor of their own go in batches, the others one by one."""
-        slots, floors = state.proposals
-        tasks, done, tier = [], 0, state.floor // _TIER * _TIER
-        if unfloored := int(floors.searchsorted(0, "right")):
-            for batch in self.batches(state.part, slots[:unfloored], self.top.is_full):
-                tasks.append((state.floor, state, done, done + len(batch)))
-                done += len(batch)
-        singles = enumerate(np.maximum(floors[done:] + tier, state.floor).tolist(), done)
-        return tasks + [(floor, state, place, place + 1) for place, floor in singles]
-
-    def _rank_first(self, states: list[_Progress], tasks: list[_Task], margin: float) -> None:
-        """Ranking is several times quicker under a limit, so guess one, and start again if it was too low."""
-        floors, slides = (
-            [task[0] for task in tasks if task[0]],
-            self.request.k // min(self.query.per_slide, 2),
-        )
-        guessable = len(floors) > slides and self.request.distance == "near"
-        for guess in [floors[slides] + margin + bits for bits in _GUESS_BITS if guessable] + [math.inf]:
-            self._rank_tasks(tasks, guess)
-            if self.top.is_full or guess == math.inf:
-                return
-            for state in states:
-                state.floors = dict.fromkeys(state.floors, math.inf)
-
-    def _rank_tasks(self, tasks: list[_Task], guess: float) -> None:
-        def rank(task: _Task) -> bool:
-            (floor, state, first, end), limit = task, min(self.top.limit, (guess, 2**31))
-            if floor > limit[0]:
-                return True
-            slots = state.proposals.slots[first:end].tolist()
-            slots = [slot for slot in slots if floor < state.floors.get(slot, math.inf)]
-            again = {state.part.slides.item(slot) for slot in slots if slot in state.floors}
-            state.floors.update(dict.fromkeys(slots, floor))
-            windows = self.rank(state.part, np.array(slots, np.int64), limit)
-            if hits := hits_of(windows, floor, floor // _TIER * _TIER):
-                state.priorities.update({hit[1:]: hit[0] for hit in hits})
-                self.top.add(hits, again)
+    def _by_index(self) -> bool:
+        """Whether the index vouches for the hits that are now in `top`."""
+        request, all_tiles = self.request, int(self.tiles.sum())
+        tiles = all_tiles if self.eligible.all() else int(self.tiles.sum(where=self.eligible))
+        suits = tiles >= LEAST_INDEXED_TILES and (request.whole or request.distance.endswith("near"))
+        if not tiles or not (suits or request.route == "index"):
             return False
+        if request.whole:
+            return self._rank_likely(self._estimates(1), math.inf) is not None
+        reading, codes = self.works.reading, len(self.works.query.codes)
+        if not len(reading.probes):
+            return False
+        # What a unit of effort reads, if the shards are full or the archive is in four.
+        shards = max(all_tiles / SHARD_TILES, 4)
+        lists = len(reading.probes) * math.sqrt(shards * all_tiles / LIST_TILES)
+        unit = lists * (LIST_TILES * _READ_NS + reading.tiles_per_list * _KEPT_NS)
+        chunks = len(self.works.query.tables)
+        scan = tiles * (_SCAN_CODE_NS if codes == 1 else _SCAN_CHUNK_NS * chunks)
+        budget = (_WASTED_SHARE if request.route == "auto" else 4) * scan / unit
+        effort = 1.5 * request.effort * (self.top.k / _LEAST_JUDGED_HITS * 5e7 / tiles) ** 0.25
+        while (budget := budget - effort) >= 0:
+            depth = self._rank_likely(self._estimates(effort), 3 * effort * unit / (_RANK_CHUNK_NS * chunks))
+            if depth is not None and depth * request.effort <= _MEAN_DEPTH:
+                return True
+            effort *= max(((depth or 0) * request.effort / (0.8 * _MEAN_DEPTH)) ** 1.5, 3 if depth is None else 1.5)
+        return False
 
-        self.team.each(rank, tasks)
+    def _estimates(self, effort: float) -> Estimates:
+        estimates = np.concatenate(self.over_shards(partial(self.works.estimate, effort), self.eligible))
+        return estimates[np.lexsort([estimates[:, SLIDE], estimates[:, ESTIMATE]])]
+
+    def _rank_likely(self, estimates: Estimates, most_tiles: float) -> float | None:
+        """Rank every slide that may hold a hit, and give the hits' mean depth. None if those are too many."""
+        slides = estimates[:, SLIDE].astype(np.int64)
+        unlisted = int(estimates[:, ESTIMATE].searchsorted(-np.inf, "right"))
+        places = np.full(len(self.tiles), -1, np.int32)
+        places[slides] = np.arange(len(slides))
+        done, wanted = 0, unlisted + self.top.k
+        while wanted > done:
+            chosen = np.zeros(len(self.tiles), bool)
+            chosen[slides[done:wanted]] = True
+            if self.request.own:
+                chosen[self.request.own.slide] = True
+            self._rank(chosen & self.unranked)
+            done = min(wanted, len(slides))
+            if len(self.top.rows) < self.top.k:
+                if done == len(slides):
+                    return None
+                wanted = 2 * done
+                continue
+            best = {int(row[1]): row[0] for row in reversed(self.top.rows)}
+            at, distances = places[list(best)], np.array(list(best.values()))
+            judged = at >= unlisted
+            depth = (np.minimum(estimates[at[judged], DEPTH], 1).sum() + (at < 0).sum()) / max((~((at >= 0) & ~judged)).sum(), 1)
+            if judged.sum() < 3:
+                return None
+            gaps = estimates[at[judged], ESTIMATE] - distances[judged]
+            margin = max(gaps.mean() + _GAP_DEVIATIONS * self.request.effort**0.5 * gaps.std(), gaps.max())
+            likely = int(estimates[:, ESTIMATE].searchsorted(self.top.rows[self.k - 1][0] + margin + 1e-9, "right"))
+            if depth * self.request.effort > _MEAN_DEPTH:
+                return float(depth)
+            if self.tiles[slides[done:likely]].sum() > most_tiles and done >= 4 * self.top.k:
+                return None
+            wanted = min(likely, 4 * done)
+        return float(depth)
+
+    def _rank(self, slides: Eligible) -> None:
+        if slides.any():
+            for rows, proposals in self.over_shards(partial(self.works.rank, self.top.k, self.top.limit), slides):
+                self.top.add(rows, proposals)
+            self.unranked = self.unranked & ~slides

@@ -5,68 +5,66 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import LANES
-from wsidask.search.blocks import Codes
+from wsidask.search.bits import LANES, hamming_tables
+from wsidask.search.blocks import SIDE, Codes, Numbers
 from wsidask.search.request import DISTANCES, Request
-from wsidask.search.summaries import summarise
+from wsidask.search.shapes import WindowShape, window_shapes
 
 NEAR, INTER_NEAR, AVERAGE, FAR, INTER_FAR = range(len(DISTANCES))
-_BYTES = np.arange(256, dtype=np.uint8)[:, None]
-_FEW_CODES = 6
-_ALIGNMENT = 64
-_ANY_SPREAD = 1e9
+# Columns of `shapes`. The last two are a shape's first rows in `offsets` and in `reached`.
+RECTANGLE_ROWS, RECTANGLE_COLUMNS, BOX_ROWS, BOX_COLUMNS, OFFSETS, REACHED = range(6)
 
 
-class Query(NamedTuple):
-    codes: NDArray[np.uint64]  # of the tissue cells
-    cells: NDArray[np.int64]  # their rows and columns
-    rows: int
-    columns: int
+class KernelQuery(NamedTuple):
+    codes: Codes  # of the tissue cells
+    cells: Numbers  # their rows and columns
     distance: int
-    tables: NDArray[np.uint8]  # [chunk of 32 codes, byte's place, byte's value, code] -> differing bits
+    tables: NDArray[np.uint8]  # the codes' Hamming tables, in chunks of 32
     used: NDArray[np.uint8]  # [chunk, code] -> 255, or 0 where a chunk is padded with repeats
-    pivots: NDArray[np.uint64]
-    pivot_gaps: NDArray[np.uint8]  # [pivot, code] -> distance
+    shapes: Numbers  # a row for each window shape, and one that ends the last
+    angles: NDArray[np.float64]
+    offsets: Numbers  # of each copy of a shape's rectangle
+    reached: Numbers  # the blocks that a shape's windows may touch, from the block in which they start
     scheme: int  # 1 for C1, 2 for C2, otherwise 0
     sample: float
     per_slide: int
-    # How many bits one code's distance may stray from the mean, if a slide may be judged by some chunks.
-    spread: float = _ANY_SPREAD
+    own: tuple[int, int, int]
 
 
-def prepare(request: Request) -> Query:
-    matrix = request.query
+def prepare(request: Request) -> KernelQuery:
+    matrix, scheme = request.query, {"c1": 1, "c2": 2}.get(request.route, 0)
     codes = matrix.codes[matrix.tissue]
     chunks = -(-len(codes) // LANES)
-    centre = summarise(codes, np.zeros(len(codes), np.int64), 1)[:, 0].copy()
-    # Each chunk is a fair sample, from the most usual codes to the oddest, and the first is the fairest.
-    lane = np.arange(0, chunks * LANES, chunks) + (np.arange(chunks)[:, None] + chunks // 2) % chunks
-    ordered = codes[np.bitwise_count(codes ^ centre).argsort(kind="stable")]
-    octets = ordered[lane % len(codes)].astype("<u8").view(np.uint8).reshape(chunks, LANES, 8)
-    # A vector that straddles two cache lines takes twice as long to load.
-    room = np.empty(chunks * 8 * 256 * LANES + _ALIGNMENT, np.uint8)
-    tables = room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT].reshape(chunks, 8, 256, LANES)
-    np.bitwise_count(_BYTES ^ octets.transpose(0, 2, 1).copy()[:, :, None], out=tables)
-    pivots = _pivots(codes, centre, request.route)
-    return Query(
+    lanes = np.arange(chunks * LANES).reshape(chunks, LANES)
+    # Steps of the golden ratio spread each chunk evenly over the query, so the first is a fair sample of it.
+    order = np.argsort(np.arange(len(codes)) * 0.618034 % 1)
+    shapes = window_shapes(matrix, request.turn and not scheme)
+    reached = [_blocks_reached(shape) if len(shapes) > 1 else shape.offsets for shape in shapes]
+    rows, offset, block = [], 0, 0
+    for shape, blocks in zip(shapes, reached, strict=True):
+        rows.append([*shape.rectangle, *shape.box, offset, block])
+        offset, block = offset + len(shape.offsets), block + len(blocks)
+    slide, row, column = request.own or (-1, 0, 0)
+    return KernelQuery(
         codes=codes,
         cells=np.array(matrix.tissue.nonzero()),
-        rows=matrix.shape[0],
-        columns=matrix.shape[1],
         distance=DISTANCES.index(request.distance),
-        tables=tables,
-        used=(lane < len(codes)) * np.uint8(255),
-        pivots=pivots,
-        pivot_gaps=np.bitwise_count(pivots[:, None] ^ codes),
-        scheme={"c1": 1, "c2": 2}.get(request.route, 0),
-        sample=float(request.sample) if request.route == "c2" else 1.0,
-        per_slide=int(min(request.per_slide, request.k)),
+        tables=hamming_tables(codes[order]),
+        used=(lanes < len(codes)) * np.uint8(255),
+        shapes=np.array([*rows, [0, 0, 0, 0, offset, block]], np.int64),
+        angles=np.array([shape.angle for shape in shapes]),
+        offsets=np.concatenate([shape.offsets for shape in shapes]),
+        reached=np.concatenate(reached),
+        scheme=scheme,
+        sample=float(request.sample) if scheme == 2 else 1.0,
+        per_slide=int(min(request.per_slide, 2**31)),
+        own=(int(slide), int(row), int(column)),
     )
 
 
-def _pivots(codes: Codes, centre: Codes, route: str) -> Codes:
-    """Codes whose distance to a slide is worth one pass over it, because it may rule the slide out."""
-    if len(codes) <= _FEW_CODES:
-        most_central_first: NDArray[np.int64] = np.bitwise_count(codes[:, None] ^ codes).sum(axis=1).argsort()
-        return codes[most_central_first]
-    return centre if route == "scan" else centre[:0]
+def _blocks_reached(shape: WindowShape) -> Numbers:
+    rows, columns = shape.mask.nonzero()
+    reached = np.zeros((rows.max() // SIDE + 2, columns.max() // SIDE + 2), bool)
+    for down, across in np.ndindex(2, 2):  # a window starts in any of its first block's cells
+        reached[(rows + down * (SIDE - 1)) // SIDE, (columns + across * (SIDE - 1)) // SIDE] = True
+    return np.ascontiguousarray(np.argwhere(reached))

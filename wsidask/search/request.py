@@ -16,12 +16,15 @@ ROUTES = ("index", "scan", "c1", "c2")
 MAX_K = 10_000
 MAX_QUERY_TILES = 65_536
 
-# `priority` decides which hits are kept. It is the distance, except in the index's later rounds.
 HIT = np.dtype(
-    [("priority", np.float64), ("slide", np.int64), ("distance", np.float64)]
+    [("priority", np.float64), ("slide", np.int64), ("angle", np.float64)]
     + [(name, np.int64) for name in ("row", "column", "rows", "columns")]
-    + [("angle", np.float64)]
+    + [("distance", np.float64)]
 )
+"""Hits sort by these fields. `priority` is the distance, less a trifle at the query's own place.
+
+`angle` is the degrees clockwise by which the query is turned. Rows and columns are the window's bounding box.
+"""
 
 type Eligible = NDArray[np.bool_]
 """For each slide number, whether the slide may answer."""
@@ -44,28 +47,30 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """One query. `archive_tiles` counts the eligible tissue tiles of the whole archive."""
+    """One query and its options."""
 
     query: CodeMatrix
     k: int = 20
     distance: str = "near"
-    route: str = "scan"
+    route: str = "auto"
     per_slide: int = 3
-    per_patient: int | None = None
-    effort: float = 1.0
-    sample: float = 1.0
-    whole: bool = False
     caps: tuple[Cap, ...] = ()
+    effort: float = 1.0
+    """How much more than usual the index must read and rank before it stops."""
+    sample: float = 1.0
+    """The share of C2's proposals to keep."""
+    whole: bool = False
     turn: bool = False
+    """Whether a long query also matches windows at other angles. C1 and C2 never turn."""
     own: Place | None = None
-    archive_tiles: int
+    """The window that wins a tie."""
 
     def __post_init__(self) -> None:
-        for name, choices in ("distance", DISTANCES), ("route", ROUTES):
+        for name, choices in ("distance", DISTANCES), ("route", ("auto", *ROUTES)):
             if getattr(self, name) not in choices:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}: use one of {', '.join(choices)}")
-        for name in ("k", "per_slide") + ("per_patient",) * (self.per_patient is not None):
-            value = getattr(self, name)
+        caps = [("a cap such as per_patient", cap.most) for cap in self.caps]
+        for name, value in ("k", self.k), ("per_slide", self.per_slide), *caps:
             if not isinstance(value, int | np.integer) or value < 1:
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}")
         if self.k > MAX_K:
@@ -91,3 +96,6 @@ class Found:
     hits: NDArray[Any]
     proposals: int
     exact: bool = False
+    """Whether the hits are provably the scan's."""
+    route: str = "scan"
+    """The one of `ROUTES` that gave them."""

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
 from wsidask.search.bits import brief
-from wsidask.search.blocks import Blocks, Codes, Numbers, from_blocks, to_blocks
-from wsidask.search.summaries import summarise_slide
-from wsidask.search.table import Table, build_table, table_bits
+from wsidask.search.blocks import Numbers, cell_numbers, from_blocks, to_blocks
+from wsidask.search.lists import LEAST_LISTED_TILES, PostingLists, build_lists, lists_of
 
 SHARD_TILES = 2**24
 
-# Columns of `slides`. Each of the first four is an offset into the array of that name.
-CODES, BLOCKS, SUMMARIES, LISTS, ROWS, COLUMNS = range(6)
-_OFFSETS = {"codes": CODES, "blocks": BLOCKS, "summaries": SUMMARIES, "lists": LISTS}
+# Columns of `slides`: a slide's first row in `codes` and in `blocks`, and the shape of its grid.
+CODES, BLOCKS, ROWS, COLUMNS = range(4)
+_OFFSETS = {"codes": CODES, "blocks": BLOCKS}
+_POSTINGS = "posting_codes", "posting_cells"
 
 type Check = Callable[[str, Numbers, Numbers], bool]
 """Raises an error if ranges of an array's rows are damaged. True says that all of the array is sound."""
@@ -25,35 +25,26 @@ type Check = Callable[[str, Numbers, Numbers], bool]
 
 def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
     """Every array of a segment that holds these slides, in this order."""
-    no_summaries = np.empty((0, 2), np.uint64)
-    pieces = [(np.empty(0, np.uint64), np.empty((0, 3), np.uint16), no_summaries, no_summaries)]
-    shapes = []
+    codes, blocks, cells = [np.empty(0, np.uint64)], [np.empty((0, 3), np.uint16)], []
+    shapes, grid_cells = [], 0
     for matrix in matrices:
-        codes, blocks = to_blocks(matrix)
-        pieces.append((codes, blocks, *summarise_slide(codes, blocks)))
+        own_codes, own_blocks = to_blocks(matrix)
+        first, grid_cells = grid_cells, grid_cells + matrix.tissue.size
+        codes.append(own_codes)
+        blocks.append(own_blocks)
+        own_cells = first + cell_numbers(own_blocks, matrix.shape[1])
+        cells.append(own_cells.astype(np.uint32 if grid_cells <= 2**32 else np.int64))
         shapes.append(matrix.shape)
-    offsets = np.cumsum([[len(array) for array in piece] for piece in pieces], axis=0)
+    offsets = np.cumsum([list(map(len, codes)), list(map(len, blocks))], axis=1).T
     arrays: dict[str, NDArray[Any]] = {
-        name: np.concatenate([piece[column] for piece in pieces]) for name, column in _OFFSETS.items()
+        "slides": np.hstack([offsets, [*shapes, (0, 0)]]).astype(np.uint32),
+        "codes": np.concatenate(codes),
+        "blocks": np.concatenate(blocks),
     }
-    del pieces
-    arrays["slides"] = np.hstack([offsets, [*shapes, (0, 0)]]).astype(np.uint32)
-    arrays["buckets"], arrays["postings"] = build_table(arrays["codes"])
+    del codes
+    if len(arrays["codes"]) >= LEAST_LISTED_TILES:
+        arrays |= build_lists(arrays["codes"], np.concatenate(cells))._asdict()
     return arrays
-
-
-class Arrays(NamedTuple):
-    """For a kernel that chooses what to read. Only `slides` has been checked.
-
-    The kernel must stay within bounds whatever the others hold, and tell its caller which rows to check.
-    """
-
-    slides: Numbers
-    codes: Codes
-    blocks: Blocks
-    summaries: Codes
-    lists: Codes
-    table: Table
 
 
 class Shard:
@@ -73,13 +64,6 @@ class Shard:
         if self._check and name in self._unchecked and self._check(name, starts, stops):
             self._unchecked.discard(name)
 
-    def check_look_up(self, read: Numbers, tiles: Numbers) -> None:
-        """Check what `count_matches` has read."""
-        if self._unchecked:
-            self.check("buckets", read[0], read[0] + 2)
-            self.check("postings", read[1], read[2])
-            self.check("codes", tiles, tiles + 1)
-
     def whole(self, name: str) -> NDArray[Any]:
         if name in self._unchecked:
             self.check(name, np.array([0]), np.array([len(self._arrays[name])]))
@@ -93,15 +77,25 @@ class Shard:
         return self._arrays[name]
 
     @cached_property
-    def arrays(self) -> Arrays:
-        held = self._arrays
-        table = Table(held["buckets"], held["postings"], *table_bits(len(held["codes"])))
-        return Arrays(self.slides, held["codes"], held["blocks"], held["summaries"], held["lists"], table)
+    def lists(self) -> PostingLists | None:
+        """None in a small shard, and in one of store format 1. Its postings are not checked.
+
+        A kernel must stay within bounds whatever they hold, and its caller must call `check_lists`.
+        """
+        if not self._arrays.keys() >= set(PostingLists._fields):
+            return None
+        return PostingLists(*(self._arrays[n] if n in _POSTINGS else self.whole(n) for n in PostingLists._fields))
+
+    def check_lists(self, numbers: Numbers) -> None:
+        """Check the postings of the lists with these numbers."""
+        for name in self._unchecked.intersection(_POSTINGS):
+            offsets = self._arrays["list_offsets"]
+            self.check(name, offsets[numbers].astype(np.int64), offsets[numbers + 1].astype(np.int64))
 
     @cached_property
     def slides(self) -> Numbers:
-        """The slide table, transposed: `slides[CODES, slot]`."""
-        return np.array(self.whole("slides").T, np.int64, order="C")
+        """The slide table, transposed: `slides[CODES, slot]`. Format 1 has two more columns in its middle."""
+        return np.array(self.whole("slides").T[[CODES, BLOCKS, -2, -1]], np.int64, order="C")
 
     @cached_property
     def tiles(self) -> Numbers:
@@ -109,12 +103,29 @@ class Shard:
         offsets: Numbers = self.slides[CODES]
         return np.diff(offsets)
 
+    @cached_property
+    def first_cells(self) -> Numbers:
+        """Where each slide's grid starts in the numbering of `posting_cells`."""
+        return np.cumulative_sum(self.slides[ROWS, :-1] * self.slides[COLUMNS, :-1], include_initial=True)
+
     def matrix(self, slot: int) -> CodeMatrix:
         """One slide's code matrix."""
         first, end = self.slides[:, slot], self.slides[:, slot + 1]
         codes = self.of_slides("codes", np.array([slot]))[first[CODES] : end[CODES]]
         blocks = self.of_slides("blocks", np.array([slot]))[first[BLOCKS] : end[BLOCKS]]
         return from_blocks(codes, blocks, (first[ROWS], first[COLUMNS]))
+
+    def holding(self, codes: NDArray[np.uint64]) -> Numbers:
+        """The slots of the slides that have a tile with one of these very codes."""
+        if (lists := self.lists) is None:
+            tiles = np.flatnonzero(np.isin(self.whole("codes"), codes))
+            return np.unique(self.slides[CODES].searchsorted(tiles, "right") - 1)
+        numbers = np.unique(lists_of(lists, codes)).astype(np.int64)
+        self.check_lists(numbers)
+        starts, stops = lists.list_offsets[numbers], lists.list_offsets[numbers + 1]
+        postings = np.concatenate(list(map(np.arange, starts, stops)))
+        cells = lists.posting_cells[postings[np.isin(lists.posting_codes[postings], codes)]]
+        return np.unique(self.first_cells.searchsorted(cells, "right") - 1)
 
 
 class Part(NamedTuple):
@@ -128,7 +139,7 @@ class Part(NamedTuple):
         return Part(self.shard, _among(self.slides, eligible))
 
     def eligible(self, fewest_tiles: int) -> tuple[Numbers, int]:
-        """The slots to search that have enough tissue, and the tiles of all the slides to search."""
+        """The slots to search that have enough tissue, and their tiles."""
         return _eligible(self.shard.tiles, self.slides, fewest_tiles)
 
 
@@ -144,8 +155,8 @@ def _among(numbers: NDArray[np.int32], eligible: NDArray[np.bool_]) -> NDArray[n
 def _eligible(tiles: Numbers, numbers: NDArray[np.int32], fewest_tiles: int) -> tuple[Numbers, int]:
     slots, count, total = np.empty(len(tiles), np.int64), 0, 0
     for slot in range(len(tiles)):
-        if numbers[slot] >= 0:
+        if numbers[slot] >= 0 and tiles[slot] >= fewest_tiles:
             slots[count] = slot
-            count += tiles[slot] >= fewest_tiles
+            count += 1
             total += tiles[slot]
     return slots[:count], total

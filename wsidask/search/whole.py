@@ -1,6 +1,5 @@
 """Distances between whole slides, and from each cell of a slide to a query."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,17 +7,14 @@ from numpy.typing import NDArray
 
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
-from wsidask.search.bits import integer, kernel, popcount
-from wsidask.search.blocks import Codes, Numbers, to_blocks
-from wsidask.search.request import Request
-from wsidask.search.shard import CODES, LISTS, ROWS, Part
-from wsidask.search.summaries import summarise_slide
-from wsidask.search.team import Team
-from wsidask.search.top import Top, hits_of
+from wsidask.search.bits import integer, kernel, popcount, prefetch
+from wsidask.search.blocks import Codes, Numbers
+from wsidask.search.shard import CODES, ROWS, Part
+from wsidask.search.threads import map_on_threads
 
-_SAMPLE_TILES = 256
-_SAMPLE_LISTS = 32
-_COMPARED_SLIDES = 5000
+SAMPLE_TILES = 256
+"""The distance between two slides is `inter-near` between even samples of this many tiles."""
+ROUGH_SAMPLE_TILES = 32
 
 
 def distance_map(query: CodeMatrix, matrix: CodeMatrix) -> NDArray[np.float32]:
@@ -34,53 +30,34 @@ def distance_map(query: CodeMatrix, matrix: CodeMatrix) -> NDArray[np.float32]:
     return distances
 
 
-class WholeSlideSearch:
-    """A slide as the query: its lists pick the likeliest slides, and a sample of its tiles ranks them."""
+def compare_slides(codes: Codes, most: int, parts: Sequence[Part], threads: int) -> NDArray[np.float64]:
+    """For each eligible slide: its number, its grid's shape, and its distance by `most` of its tiles."""
 
-    def __init__(self, request: Request, top: Top, team: Team) -> None:
-        self._request, self._top, self._team = request, top, team
-        self._codes, blocks = to_blocks(request.query)
-        lists = summarise_slide(self._codes, blocks)[1]
-        self._lists = lists[:, 0].copy() if len(lists) else self._codes
+    def compare(part: Part) -> NDArray[np.float64]:
+        shard, slots = part.shard, part.eligible(1)[0]
+        distances = _inter_near(codes, shard.of_slides("codes", slots), shard.slides[CODES], slots, most)
+        return np.vstack([part.slides[slots], shard.slides[ROWS:, slots], distances]).T
 
-    def search(self, parts: Sequence[Part]) -> None:
-        self._team.each(self._rank, parts)
-
-    def _rank(self, part: Part) -> None:
-        shard, request = part.shard, self._request
-        slots, tiles = part.eligible(1)
-        most = request.k + request.effort * _COMPARED_SLIDES * tiles / max(request.archive_tiles, 1)
-        if request.route != "scan" and len(slots) > most:
-            lists = shard.whole("lists").reshape(-1)
-            rough = _inter_near(self._lists, lists, 2, shard.slides[LISTS], slots, _SAMPLE_LISTS)
-            slots = slots[np.argsort(rough, kind="stable")]
-            count = max(math.ceil(most) + np.count_nonzero(rough < 0), self._top.fills(part.slides[slots]))
-            slots = slots[:count]
-        codes = shard.of_slides("codes", slots)
-        distances = _inter_near(self._codes, codes, 1, shard.slides[CODES], slots, _SAMPLE_TILES)
-        corners, shapes = np.zeros((2, len(slots))), shard.slides[ROWS:, slots]
-        self._top.add(hits_of(np.vstack([distances, part.slides[slots], distances, corners, shapes]).T))
-        self._top.count(len(slots))
+    return np.concatenate([np.empty((0, 4)), *map_on_threads(compare, parts, threads)])
 
 
 @kernel
-def _inter_near(
-    query: Codes, words: Codes, stride: int, offsets: Numbers, slots: Numbers, most: int
-) -> NDArray[np.float64]:
-    """Equation 9 between even samples of the query's codes and of each slide's; -1 for a slide with none."""
-    size = min(len(query), most)
+def _inter_near(query: Codes, codes: Codes, offsets: Numbers, slots: Numbers, most: int) -> NDArray[np.float64]:
+    """The mean distance from each tile of one sample to the other's nearest, plus the same the other way."""
+    size = min(len(query), SAMPLE_TILES, 2 * most)
     sample, nearest = np.empty(size, np.uint64), np.empty(size, np.int32)
     for index in range(size):
         sample[index] = query[index * len(query) // size]
-    distances, theirs = np.empty(len(slots), np.float64), np.empty(most, np.uint64)
+    distances, places = np.empty(len(slots), np.float64), np.empty(most, np.int64)
     for index in range(len(slots)):
         first, length = offsets[slots[index]], offsets[slots[index] + 1] - offsets[slots[index]]
         count, forward, backward = min(length, most), 0, 0
         for tile in range(count):
-            theirs[tile] = words[(first + tile * length // count) * stride]
+            places[tile] = first + tile * length // count
+            prefetch(codes, places[tile])
         nearest[:] = 64
         for tile in range(count):
-            code, best = theirs[tile], np.int32(64)
+            code, best = codes[places[tile]], np.int32(64)
             for other in range(size):
                 gap = np.int32(popcount(code ^ sample[other]))
                 nearest[other] = min(nearest[other], gap)
@@ -88,5 +65,5 @@ def _inter_near(
             backward += integer(best)
         for other in range(size):
             forward += nearest[other]
-        distances[index] = (forward * count + backward * size) / (size * count) if count else -1.0
+        distances[index] = (forward * count + backward * size) / (size * count)
     return distances

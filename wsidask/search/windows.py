@@ -4,13 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.search.bits import LANES, hamming, highest, integer, least, load, minimum, step, store, total
-from wsidask.search.query import AVERAGE, FAR, INTER_FAR, INTER_NEAR, Query
+from wsidask.search.query import AVERAGE, FAR, INTER_FAR, INTER_NEAR, KernelQuery
 
 type Grid = NDArray[np.int64]
+type Sides = tuple[int, int]
 
 
 @step
-def window_sums(cells: Grid, window: tuple[int, int]) -> Grid:
+def rectangle_sums(cells: Grid, window: Sides) -> Grid:
+    """The sum over each rectangle of this shape that lies inside the grid."""
     rows, columns = cells.shape
     sums = np.zeros((rows - window[0] + 1, columns - window[1] + 1), np.int64)
     tall = np.zeros(columns, np.int64)
@@ -32,6 +34,21 @@ def window_sums(cells: Grid, window: tuple[int, int]) -> Grid:
 
 
 @step
+def window_sums(cells: Grid, rectangle: Sides, offsets: Grid, box: Sides) -> Grid:
+    """The sum over each window: a copy of the rectangle at each offset."""
+    parts = rectangle_sums(cells, rectangle)
+    if len(offsets) == 1:
+        return parts
+    sums = np.zeros((cells.shape[0] - box[0] + 1, cells.shape[1] - box[1] + 1), np.int64)
+    for copy in range(len(offsets)):
+        for row in range(sums.shape[0]):
+            line, part = sums[row], parts[row + offsets[copy, 0], offsets[copy, 1] :]
+            for column in range(len(line)):
+                line[column] += part[column]
+    return sums
+
+
+@step
 def slide_minimum(vectors: NDArray[np.uint8], length: int, stride: int) -> None:
     """Replace each vector by the minimum of `length` vectors, `stride` apart. Each pass doubles the reach."""
     reach = 1
@@ -43,10 +60,16 @@ def slide_minimum(vectors: NDArray[np.uint8], length: int, stride: int) -> None:
 
 
 @step
-def window_distances(query: Query, codes: Grid, tissue: Grid, window: tuple[int, int]) -> NDArray[np.float64]:
-    """Each window's distance; infinite where it has fewer than half as many tissue cells as the query."""
+def window_distances(
+    query: KernelQuery, codes: Grid, tissue: Grid, rectangle: Sides, offsets: Grid, box: Sides
+) -> NDArray[np.float64]:
+    """Each window's distance; infinite where it has fewer than half as many tissue cells as the query.
+
+    near = the mean over query codes q of the minimum over the window's tiles t of hamming(q, t).
+    `far` takes the maximum, `average` the mean, and the inter- distances add the same with q and t exchanged.
+    """
     rows, columns = codes.shape
-    counts = window_sums(tissue, window)
+    counts = window_sums(tissue, rectangle, offsets, box)
     down, across = counts.shape
     # The farthest code from a query code is the nearest once every bit is flipped.
     flipped = query.distance == FAR or query.distance == INTER_FAR
@@ -67,12 +90,17 @@ def window_distances(query: Query, codes: Grid, tissue: Grid, window: tuple[int,
                         per_cell[row, column] = min(per_cell[row, column] if chunk else 64, least(distances))
                 store(vectors, row * columns + column, distances)
         if not average:
-            slide_minimum(vectors, window[0], columns)
-            slide_minimum(vectors[: down * columns * LANES], window[1], integer(1))
+            slide_minimum(vectors, rectangle[0], columns)
+            slide_minimum(vectors[: (rows - rectangle[0] + 1) * columns * LANES], rectangle[1], integer(1))
             for row in range(down):
                 for column in range(across):
-                    forward[row, column] += total(minimum(load(vectors, row * columns + column), used))
-    backward = window_sums(per_cell, window) if average or both_ways else np.zeros((down, across), np.int64)
+                    if 2 * counts[row, column] >= len(query.codes):
+                        nearest = used
+                        for copy in range(len(offsets)):
+                            cell = (row + offsets[copy, 0]) * columns + column + offsets[copy, 1]
+                            nearest = minimum(nearest, load(vectors, cell))
+                        forward[row, column] += total(nearest)
+    backward = window_sums(per_cell, rectangle, offsets, box) if average or both_ways else per_cell
     result, tiles = np.empty((down, across), np.float64), len(query.codes)
     for row in range(down):
         for column in range(across):
@@ -87,10 +115,10 @@ def window_distances(query: Query, codes: Grid, tissue: Grid, window: tuple[int,
 
 @step
 def keep_proposed(
-    query: Query,
+    query: KernelQuery,
     codes: Grid,
     tissue: Grid,
-    window: tuple[int, int],
+    window: Sides,
     distances: NDArray[np.float64],
     corner: tuple[int, int, int],
 ) -> int:
@@ -106,7 +134,7 @@ def keep_proposed(
                 for index in range(len(query.codes)):
                     count += query.codes[index] == code
                 equal[row, column] = count
-    shared, proposals = window_sums(equal, window), 0
+    shared, proposals = rectangle_sums(equal, window), 0
     for row in range(shared.shape[0]):
         for column in range(shared.shape[1]):
             proposed = shared[row, column] > 0 and distances[row, column] < np.inf
