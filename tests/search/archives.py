@@ -1,9 +1,11 @@
 """Small archives for the search tests."""
 
+import pickle
+
 import numpy as np
 
 from wsidask.matrix import CodeMatrix
-from wsidask.search import Part, Request, Shard, pack, search
+from wsidask.search import Part, Request, Shard, pack, search, search_parts
 
 FIELDS = ["slide", "row", "column", "rows", "columns", "distance"]
 
@@ -23,17 +25,29 @@ def parts_of(matrices, groups, left_out=()):
     ]
 
 
-def request_for(parts, query, **options):
-    tiles = sum(int(part.shard.tiles[part.slides >= 0].sum()) for part in parts)
-    return Request(query=query, archive_tiles=tiles, **options)
-
-
 def rows_of(found):
     return found.hits[FIELDS].tolist()
 
 
-def hits_in(parts, query, patients=None, threads=1, **options):
-    return rows_of(search(parts, request_for(parts, query, **options), patients, threads))
+def found_in(parts, query, threads=1, **options):
+    return search_parts(parts, Request(query=query, **options), threads)
+
+
+def hits_in(parts, query, threads=1, **options):
+    return rows_of(found_in(parts, query, threads, **options))
+
+
+def found_by_workers(shares, query, **options):
+    """A search in which each worker holds one share of the parts, and gets a pickled copy of each work."""
+
+    def over_shards(work, eligible):
+        return [pickle.loads(pickle.dumps(work))([p.among(eligible) for p in own], None, 2) for own in shares]
+
+    parts = [part for own in shares for part in own]
+    tiles = np.zeros(sum(len(part.slides) for part in parts), np.int64)
+    for shard, numbers in parts:
+        tiles[numbers[numbers >= 0]] = shard.tiles[numbers >= 0]
+    return search(Request(query=query, **options), tiles > 0, tiles, over_shards)
 
 
 def flipped(rng, matrix, rate):

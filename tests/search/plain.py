@@ -1,9 +1,12 @@
 """The search rules in plain NumPy, slow and obvious: what every fast path is held to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from fractions import Fraction
 
 import numpy as np
+
+from wsidask.matrix import CodeMatrix
+from wsidask.search.shapes import window_shapes
 
 
 def distance_between(query_codes, window_codes, distance):
@@ -27,32 +30,30 @@ def is_proposed(query, window, route):
     return route != "c2" or np.isin(query.codes[query.tissue], window.codes[window.tissue]).any()
 
 
-def windows(query, matrices, distance="near", route="scan"):
-    """Every proposal as (distance, slide, row, column, rows, columns). A slide that is None is left out."""
+def windows(query, matrices, distance="near", route="scan", turn=False):
+    """Every proposal as (distance, slide, angle, row, column, rows, columns). None is a slide left out."""
     for slide, matrix in enumerate(matrices):
-        if matrix is None:
-            continue
-        rows, columns = map(min, query.shape, matrix.shape, strict=False)
-        for row, column in np.ndindex(matrix.shape[0] - rows + 1, matrix.shape[1] - columns + 1):
-            window = matrix[row : row + rows, column : column + columns]
-            if 2 * window.tiles >= query.tiles and is_proposed(query, window, route):
-                bits = distance_between(query.codes[query.tissue], window.codes[window.tissue], distance)
-                yield bits, slide, row, column, rows, columns
+        for shape in window_shapes(query, turn) if matrix is not None else []:
+            rows, columns = map(min, shape.box, matrix.shape, strict=False)
+            for row, column in np.ndindex(matrix.shape[0] - rows + 1, matrix.shape[1] - columns + 1):
+                box = matrix[row : row + rows, column : column + columns]
+                window = CodeMatrix(box.codes, box.tissue & shape.mask[:rows, :columns])
+                if 2 * window.tiles >= query.tiles and is_proposed(query, window, route):
+                    bits = distance_between(query.codes[query.tissue], window.codes[window.tissue], distance)
+                    yield bits, slide, shape.angle, row, column, rows, columns
 
 
-def search(
-    query, matrices, k=20, distance="near", route="scan", per_slide=3, per_patient=None, patients=None
-):
+def search(query, matrices, k=20, distance="near", route="scan", per_slide=3, caps=(), turn=False):
     """The hits as (slide, row, column, rows, columns, distance)."""
-    hits, of_patient = [], Counter()
-    for bits, slide, row, column, rows, columns in sorted(windows(query, matrices, distance, route)):
-        earlier = [hit for hit in hits if hit[0] == slide]
-        overlaps = any(abs(row - hit[1]) < rows and abs(column - hit[2]) < columns for hit in earlier)
-        patient = -1 if patients is None else patients[slide]
-        if overlaps or len(earlier) == per_slide or (patient >= 0 and of_patient[patient] == per_patient):
+    hits, of_slides, counts = [], defaultdict(list), Counter()
+    for bits, slide, _, row, column, rows, columns in sorted(windows(query, matrices, distance, route, turn)):
+        earlier = of_slides[slide]
+        overlaps = any(-rows < row - r < h and -columns < column - c < w for r, c, h, w in earlier)
+        if overlaps or len(earlier) == per_slide:
             continue
-        hits.append((slide, row, column, rows, columns, float(bits)))
-        of_patient[patient] += 1
-        if len(hits) == k:
-            break
-    return hits
+        earlier.append((row, column, rows, columns))
+        groups = {(n, cap.groups[slide]): cap.most for n, cap in enumerate(caps) if cap.groups[slide] >= 0}
+        if all(counts[group] < most for group, most in groups.items()):
+            hits.append((slide, row, column, rows, columns, float(bits)))
+            counts.update(list(groups))
+    return hits[:k]
