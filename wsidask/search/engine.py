@@ -8,9 +8,10 @@ import numpy as np
 
 from wsidask.search.blocks import Numbers
 from wsidask.search.caps import capped
-from wsidask.search.index import Search
+from wsidask.search.index import search_index
 from wsidask.search.request import Eligible, Found, Request
 from wsidask.search.shard import Part
+from wsidask.search.state import SearchState
 from wsidask.search.works import OverShards, WholeSlideWorks, Works
 
 
@@ -21,7 +22,15 @@ def search(request: Request, eligible: Eligible, tiles: Numbers, over_shards: Ov
         per_slide = min([request.per_slide, *(cap.most for cap in caps if cap.groups.min(initial=0) >= 0)])
         request = replace(request, per_slide=per_slide, caps=())
     works = WholeSlideWorks(request) if request.whole else Works(request)
-    return capped(lambda k, among: Search(works, k, among, tiles, over_shards).run(), request.k, caps, eligible)
+
+    def find(k: int, among: Eligible) -> Found:
+        state, route = SearchState(works, k, among, tiles, over_shards), request.route
+        if route in ("auto", "index") and search_index(state):
+            return state.found("index")
+        state.rank_the_rest()
+        return state.found(route if route in ("c1", "c2") and not request.whole else "scan")
+
+    return capped(find, request.k, caps, eligible)
 
 
 def search_parts(parts: Sequence[Part], request: Request, threads: int = 1) -> Found:

@@ -13,7 +13,6 @@ from wsidask.search.bits import (
     kernel,
     load,
     minimum,
-    popcount,
     prefetch,
     step,
     store,
@@ -21,6 +20,7 @@ from wsidask.search.bits import (
 )
 from wsidask.search.blocks import Codes, Numbers
 from wsidask.search.lists import PostingLists
+from wsidask.search.selection import PLACE, PLACE_DEPTH, Chosen, nearest
 from wsidask.search.shard import COLUMNS, Part
 
 SLIDE, ESTIMATE, DEPTH = range(3)
@@ -30,8 +30,7 @@ type Estimates = NDArray[np.float64]
 UNSEEN_BITS = 24
 """Stands in for a query code's distance when no tile found is nearer."""
 BINS = 64  # a side of the table of bins. A slide with more wraps around it, which can only lower an estimate
-_SCORES = 129
-_LISTS_AHEAD = 2
+_OUTLIER_EFFORT = 2
 
 
 class Reading(NamedTuple):
@@ -45,20 +44,13 @@ class Reading(NamedTuple):
     tiles_per_list: float  # how many tiles to keep, for each list that is read
 
 
-def quotas(lists: PostingLists, effort: float, tiles_per_list: float) -> tuple[int, int, int]:
-    """How many coarse clusters, lists and tiles each probe takes. Finer lists need a smaller share read."""
-    count = effort * math.sqrt(len(lists.list_centroids))
-    return math.ceil(2 * math.sqrt(count)), math.ceil(count), math.ceil(count * tiles_per_list)
-
-
 def estimate(part: Part, reading: Reading, effort: float) -> Estimates:
     """The estimates for one shard. Where it has no lists, all slides get one that no hit can beat."""
     shard = part.shard
     if shard.lists is None:
         slides = part.slides[part.slides >= 0]
         return np.stack([slides, np.full(len(slides), -np.inf), np.zeros(len(slides))], axis=1)
-    wanted = quotas(shard.lists, effort, reading.tiles_per_list)
-    estimates, read = _estimate(shard.lists, reading, wanted, shard.first_cells, shard.slides, part.slides)
+    estimates, read = _estimate(shard.lists, reading, effort, shard.first_cells, shard.slides, part.slides)
     shard.check_lists(read)
     return estimates
 
@@ -67,113 +59,64 @@ def estimate(part: Part, reading: Reading, effort: float) -> Estimates:
 def _estimate(
     lists: PostingLists,
     reading: Reading,
-    wanted: tuple[int, int, int],
+    effort: float,
     first_cells: Numbers,
     slides: Numbers,
     numbers: NDArray[np.int32],
 ) -> tuple[Estimates, Numbers]:
     """The estimates, and the lists that were read. It is one call, as handing over the GIL costs more."""
-    most_lists, most_tiles = min(wanted[1], len(lists.list_centroids)), min(wanted[2], len(lists.posting_codes))
-    probes, count, lists_read = len(reading.probes), 0, 0
-    read, postings = np.empty(probes * most_lists, np.int64), np.empty(probes * most_tiles, np.int64)
-    depths = np.empty(len(postings), np.float64)
-    everything = np.zeros(2, np.uint32)
-    everything[1] = len(lists.coarse_centroids)
-    for number in range(probes):
-        probe, chosen, depth = reading.probes[number], np.zeros(1, np.int64), np.zeros(1, np.float64)
-        chosen, depth = _nearest(lists.coarse_centroids, _ranges(everything, chosen), depth, probe, wanted[0])
-        for index in range(len(depth)):
-            depth[index] *= depth[index]  # this quota grows with the square root of the effort
-        ranges = _ranges(lists.coarse_offsets, chosen)
-        chosen, depth = _nearest(lists.list_centroids, ranges, depth, probe, wanted[1])
-        for index in range(len(chosen)):
-            read[lists_read + index] = chosen[index]
-        lists_read += len(chosen)
-        chosen, depth = _nearest(lists.posting_codes, _ranges(lists.list_offsets, chosen), depth, probe, wanted[2])
-        for index in range(len(chosen)):
-            prefetch(lists.posting_cells, chosen[index])
-            postings[count + index], depths[count + index] = chosen[index], depth[index]
-        count += len(chosen)
-    estimates = _best_windows(lists, reading, postings[:count], depths, first_cells, slides, numbers)
-    return estimates, read[:lists_read]
+    read, found = np.empty((0, 2), np.float64), np.empty((0, 2), np.float64)
+    tiles = math.ceil(effort * math.sqrt(len(lists.list_centroids)) * reading.tiles_per_list)
+    for probe in range(len(reading.probes)):
+        chosen = nearest_lists(lists, reading.probes[probe], effort)
+        read = _joined(read, chosen)
+        found = _joined(found, nearest(lists.posting_codes, lists.list_offsets, chosen, reading.probes[probe], tiles))
+    estimates = _best_windows(lists, reading, found, first_cells, slides, numbers)
+    return estimates, read[:, PLACE].astype(np.int64)
 
 
 @step
-def _ranges(offsets: NDArray[np.uint32], chosen: Numbers) -> Numbers:
-    ranges = np.empty((len(chosen), 2), np.int64)
-    for index in range(len(chosen)):
-        ranges[index, 0], ranges[index, 1] = offsets[chosen[index]], offsets[chosen[index] + 1]
-    return ranges
+def nearest_lists(lists: PostingLists, probe: Codes, effort: float) -> Chosen:
+    """In each tier, the effort times the square root of its lists: finer lists need a smaller share read.
 
-
-@step
-def _nearest(
-    codes: Codes, ranges: Numbers, range_depths: NDArray[np.float64], probe: Codes, wanted: int
-) -> tuple[Numbers, NDArray[np.float64]]:
-    """The places of the `wanted` codes in these ranges with the lowest score; the first of equals.
-
-    score = the bits in which a code differs from the probe's, counted once for each mask that holds them.
-    A code's depth is its rank over `wanted`, or its range's depth if that is greater. Ties share a rank.
+    They are sought in twice the square root of that many coarse clusters.
     """
-    centre, first_mask, second_mask = probe[0], probe[1], probe[2]
-    room = 4 * min(wanted, len(codes)) + 64
-    kept, counts = np.empty(room, np.int64), np.zeros(_SCORES, np.int64)
-    limit, below, count = _SCORES - 1, 0, 0  # `below` counts the scores under the limit
-    for number in range(len(ranges)):
-        if number + _LISTS_AHEAD < len(ranges):
-            ahead = ranges[number + _LISTS_AHEAD]
-            for place in range(ahead[0], min(ahead[1], ahead[0] + 384), 8):
-                prefetch(codes, place)
-        for place in range(np.uint64(ranges[number, 0]), np.uint64(ranges[number, 1])):
-            differing = codes[place] ^ centre
-            score = popcount(differing & first_mask) + popcount(differing & second_mask)
-            if score > limit:
-                continue
-            counts[score] += 1
-            below += score < limit
-            if score < limit or below + counts[limit] <= wanted:
-                if count == room:
-                    count = _drop_beyond(kept, count, limit, wanted - below)
-                kept[count] = number << 40 | integer(place) << 8 | score
-                count += 1
-            while below >= wanted:
-                limit -= 1
-                below -= counts[limit]
-    count = _drop_beyond(kept, count, limit, wanted - below)
-    ranks, before = np.empty(limit + 1, np.float64), 0
-    for score in range(limit + 1):
-        ranks[score] = (before + counts[score] / 2) / wanted
-        before += counts[score]
-    depths = np.empty(count, np.float64)
-    for index in range(count):
-        depths[index] = max(ranks[kept[index] & 255], range_depths[kept[index] >> 40])
-        kept[index] = kept[index] >> 8 & 0xFFFFFFFF
-    return kept[:count], depths
+    chosen, tier = np.empty((0, 2), np.float64), np.zeros((1, 2), np.float64)
+    for number in range(len(lists.tier_offsets) - 1):
+        first, end = lists.tier_offsets[number], lists.tier_offsets[number + 1]
+        count = effort * math.sqrt(lists.coarse_offsets[end] - lists.coarse_offsets[first])
+        count *= _OUTLIER_EFFORT if number else 1
+        tier[0, PLACE] = number
+        coarse = nearest(lists.coarse_centroids, lists.tier_offsets, tier, probe, math.ceil(2 * math.sqrt(count)))
+        for index in range(len(coarse)):
+            coarse[index, PLACE_DEPTH] *= coarse[index, PLACE_DEPTH]  # as their number grows with a root
+        chosen = _joined(chosen, nearest(lists.list_centroids, lists.coarse_offsets, coarse, probe, math.ceil(count)))
+    return chosen
 
 
 @step
-def _drop_beyond(kept: Numbers, count: int, limit: int, ties: int) -> int:
-    """Keep the entries whose score is under the limit, and the first `ties` at it."""
-    left = 0
-    for index in range(count):
-        score = kept[index] & 255
-        ties -= score == limit
-        kept[left] = kept[index]
-        left += (score < limit) | ((score == limit) & (ties >= 0))
-    return left
+def _joined(first: Chosen, second: Chosen) -> Chosen:
+    both = np.empty((len(first) + len(second), 2), np.float64)
+    for index in range(len(both)):
+        for column in range(2):
+            both[index, column] = first[index, column] if index < len(first) else second[index - len(first), column]
+    return both
 
 
 @step
 def _best_windows(
     lists: PostingLists,
     reading: Reading,
-    postings: Numbers,
-    depths: NDArray[np.float64],
+    chosen: Chosen,
     first_cells: Numbers,
     slides: Numbers,
     numbers: NDArray[np.int32],
 ) -> Estimates:
     """A slide's estimate: the least `near` distance of a window of bins, over the tiles found in it alone."""
+    postings, depths = np.empty(len(chosen), np.int64), chosen[:, PLACE_DEPTH]
+    for index in range(len(postings)):
+        postings[index] = chosen[index, PLACE]
+        prefetch(lists.posting_cells, postings[index])
     last, before = np.full(len(numbers), -1, np.int32), np.empty(len(postings), np.int64)
     slots, cells, found = np.empty(len(postings), np.int64), np.empty(len(postings), np.int64), 0
     for index in range(len(postings)):  # chain together the tiles of each slide

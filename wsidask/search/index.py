@@ -1,125 +1,113 @@
-"""When to read the index, which slides to rank, and when to stop.
+"""How far to read the index, which slides to rank, and when to stop.
 
 The tiles that the index finds give each slide an estimate of its best distance. Slides are ranked exactly, in
 the order of their estimates. The best hits so far then show how far the index can be trusted for this query:
 
 - Their *gaps*, estimate less true distance, say how poor an estimate a hit may have. Every slide whose
   estimate is within that margin of the k-th distance is ranked.
-- Their *depths* say how much of the reading each needed. The search stops only if it has read ten times as
-  far as they needed on average. Otherwise it reads further, or scans once that would cost too much.
+- Their *depths* say what part of the reading each needed. The search stops only if it has read ten times as
+  far as they needed on average. Otherwise it reads further, or leaves the rest to the scan.
 """
 
 import math
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.blocks import Numbers
 from wsidask.search.estimates import DEPTH, ESTIMATE, SLIDE, Estimates
 from wsidask.search.lists import LIST_TILES
-from wsidask.search.request import Eligible, Found
 from wsidask.search.shard import SHARD_TILES
-from wsidask.search.top import Top
-from wsidask.search.works import OverShards, Works
+from wsidask.search.state import JUDGED_HITS, SearchState
 
 LEAST_INDEXED_TILES = 2**22
 """`auto` scans fewer eligible tiles than this."""
-_LEAST_JUDGED_HITS = 40
 _MEAN_DEPTH = 0.1
 _GAP_DEVIATIONS = 3.0
-_WASTED_SHARE = 0.2  # of a scan's cost, at most, goes on reading before the search gives up and scans
-# Nanoseconds of one core. Only their ratios matter.
-_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.2, 80, 0.9, 3, 8
+_FIRST_EFFORT = 2.0  # for the usual number of hits, among `_USUAL_TILES`
+_USUAL_TILES = 5e7
+_WASTED_SHARE = {"auto": 0.2, "index": 4.0}  # of a scan's cost, at most, goes on reading the index
+# Nanoseconds of one core: to read a tile, to keep one, and for each tile that is scanned or ranked.
+_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.2, 80, 0.7, 2.5, 8
 
 
-class Search:
-    """The best k hits among some slides, with no caps."""
+class _Costs(NamedTuple):
+    """In units of what an effort of 1 costs to read."""
 
-    def __init__(self, works: Works, k: int, eligible: Eligible, tiles: Numbers, over_shards: OverShards) -> None:
-        self.works, self.request, self.k = works, works.request, k
-        self.eligible, self.tiles, self.over_shards = eligible, tiles, over_shards
-        self.unranked = eligible.copy()
-        self.top = Top(max(k, _LEAST_JUDGED_HITS))
+    scan: float
+    ranked_tile: float
 
-    def run(self) -> Found:
-        route = self.request.route
-        if route in ("auto", "index") and self._by_index():
-            return self.top.found(self.k, not self.unranked.any(), "index")
-        self.top.k = self.k
-        self.top.add([], 0)
-        self._rank(self.unranked)
-        papers = route in ("c1", "c2") and not self.request.whole
-        return self.top.found(self.k, not papers, route if papers else "scan")
 
-    def _by_index(self) -> bool:
-        """Whether the index vouches for the hits that are now in `top`."""
-        request, all_tiles = self.request, int(self.tiles.sum())
-        tiles = all_tiles if self.eligible.all() else int(self.tiles.sum(where=self.eligible))
-        suits = tiles >= LEAST_INDEXED_TILES and (request.whole or request.distance.endswith("near"))
-        if not tiles or not (suits or request.route == "index"):
-            return False
-        if request.whole:
-            return self._rank_likely(self._estimates(1), math.inf) is not None
-        reading, codes = self.works.reading, len(self.works.query.codes)
-        if not len(reading.probes):
-            return False
-        # What a unit of effort reads, if the shards are full or the archive is in four.
-        shards = max(all_tiles / SHARD_TILES, 4)
-        lists = len(reading.probes) * math.sqrt(shards * all_tiles / LIST_TILES)
-        unit = lists * (LIST_TILES * _READ_NS + reading.tiles_per_list * _KEPT_NS)
-        chunks = len(self.works.query.tables)
-        scan = tiles * (_SCAN_CODE_NS if codes == 1 else _SCAN_CHUNK_NS * chunks)
-        budget = (_WASTED_SHARE if request.route == "auto" else 4) * scan / unit
-        effort = 1.5 * request.effort * (self.top.k / _LEAST_JUDGED_HITS * 5e7 / tiles) ** 0.25
-        while (budget := budget - effort) >= 0:
-            depth = self._rank_likely(self._estimates(effort), 3 * effort * unit / (_RANK_CHUNK_NS * chunks))
-            if depth is not None and depth * request.effort <= _MEAN_DEPTH:
-                return True
-            effort *= max(((depth or 0) * request.effort / (0.8 * _MEAN_DEPTH)) ** 1.5, 3 if depth is None else 1.5)
+def search_index(state: SearchState) -> bool:
+    """Rank the slides that the index proposes. True if it vouches for the hits, False if it takes a scan."""
+    request, all_tiles = state.request, int(state.tiles.sum())
+    tiles = all_tiles if state.eligible.all() else int(state.tiles.sum(where=state.eligible))
+    suits = tiles >= LEAST_INDEXED_TILES and (request.whole or request.distance.endswith("near"))
+    if not tiles or not (suits or request.route == "index"):
         return False
+    if request.whole:
+        return _rank_likely(state, state.estimates(1), math.inf) <= 1
+    if not len(state.works.reading.probes):
+        return False
+    costs = _costs(state, tiles, all_tiles)
+    budget = _WASTED_SHARE[request.route] * costs.scan
+    effort = _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * _USUAL_TILES / tiles) ** 0.25
+    while (budget := budget - effort) >= 0:
+        shortfall = _rank_likely(state, state.estimates(effort), 3 * effort / costs.ranked_tile)
+        if shortfall <= 1:
+            return True
+        effort *= (1.25 * shortfall) ** 1.5  # depths fall with about two thirds of the effort's power
+    return False
 
-    def _estimates(self, effort: float) -> Estimates:
-        estimates = np.concatenate(self.over_shards(partial(self.works.estimate, effort), self.eligible))
-        return estimates[np.lexsort([estimates[:, SLIDE], estimates[:, ESTIMATE]])]
 
-    def _rank_likely(self, estimates: Estimates, most_tiles: float) -> float | None:
-        """Rank every slide that may hold a hit, and give the hits' mean depth. None if those are too many."""
-        slides = estimates[:, SLIDE].astype(np.int64)
-        unlisted = int(estimates[:, ESTIMATE].searchsorted(-np.inf, "right"))
-        places = np.full(len(self.tiles), -1, np.int32)
-        places[slides] = np.arange(len(slides))
-        done, wanted = 0, unlisted + self.top.k
-        while wanted > done:
-            chosen = np.zeros(len(self.tiles), bool)
-            chosen[slides[done:wanted]] = True
-            if self.request.own:
-                chosen[self.request.own.slide] = True
-            self._rank(chosen & self.unranked)
-            done = min(wanted, len(slides))
-            if len(self.top.rows) < self.top.k:
-                if done == len(slides):
-                    return None
-                wanted = 2 * done
-                continue
-            best = {int(row[1]): row[0] for row in reversed(self.top.rows)}
-            at, distances = places[list(best)], np.array(list(best.values()))
-            judged = at >= unlisted
-            depth = (np.minimum(estimates[at[judged], DEPTH], 1).sum() + (at < 0).sum()) / max((~((at >= 0) & ~judged)).sum(), 1)
-            if judged.sum() < 3:
-                return None
-            gaps = estimates[at[judged], ESTIMATE] - distances[judged]
-            margin = max(gaps.mean() + _GAP_DEVIATIONS * self.request.effort**0.5 * gaps.std(), gaps.max())
-            likely = int(estimates[:, ESTIMATE].searchsorted(self.top.rows[self.k - 1][0] + margin + 1e-9, "right"))
-            if depth * self.request.effort > _MEAN_DEPTH:
-                return float(depth)
-            if self.tiles[slides[done:likely]].sum() > most_tiles and done >= 4 * self.top.k:
-                return None
-            wanted = min(likely, 4 * done)
-        return float(depth)
+def _costs(state: SearchState, tiles: int, all_tiles: int) -> _Costs:
+    """They rest on counts alone, so that neither timing nor the workers can change the hits."""
+    reading, query = state.works.reading, state.works.query
+    shards = max(all_tiles / SHARD_TILES, 4)
+    lists = len(reading.probes) * math.sqrt(shards * all_tiles / LIST_TILES)
+    unit = lists * (LIST_TILES * _READ_NS + reading.tiles_per_list * _KEPT_NS)
+    scan = _SCAN_CODE_NS if len(query.codes) == 1 else _SCAN_CHUNK_NS * len(query.tables)
+    return _Costs(tiles * scan / unit, _RANK_CHUNK_NS * len(query.tables) * len(query.angles) / unit)
 
-    def _rank(self, slides: Eligible) -> None:
-        if slides.any():
-            for rows, proposals in self.over_shards(partial(self.works.rank, self.top.k, self.top.limit), slides):
-                self.top.add(rows, proposals)
-            self.unranked = self.unranked & ~slides
+
+def _rank_likely(state: SearchState, estimates: Estimates, most_tiles: float) -> float:
+    """Rank every slide that may hold a hit, and give the hits' mean depth over what it may be.
+
+    Above 1, the index must be read further. That is also so where ranking would take over `most_tiles`.
+    """
+    unlisted = int(estimates[:, ESTIMATE].searchsorted(-np.inf, "right"))
+    slides, allowed = estimates[:, SLIDE].astype(np.int64), _MEAN_DEPTH / state.request.effort
+    done = min(unlisted + state.top.k, len(slides))
+    if done == unlisted:
+        state.rank(slides)
+        return 3.0 * state.unranked.any()
+    if (depth := estimates[unlisted:done, DEPTH].mean()) > allowed:
+        return float(min(depth, 1) / allowed)
+    own = [state.request.own.slide] if state.request.own else []
+    state.rank(np.append(slides[:done], own).astype(np.int64), estimates[done - 1, ESTIMATE] + 0.5)
+    places = np.full(len(state.tiles), -1, np.int32)
+    places[slides] = np.arange(len(slides))
+    while state.unranked.any():
+        depth, margin = _judge(state, estimates, places)
+        if margin < math.inf and depth > allowed:
+            return depth / allowed
+        limit = state.top.rows[state.k - 1][0] + margin + 1e-9 if margin < math.inf else math.inf
+        likely = int(estimates[:, ESTIMATE].searchsorted(limit, "right"))
+        if likely <= done:
+            return depth / allowed if margin < math.inf else 2.0
+        if done >= 4 * state.top.k + unlisted and state.tiles[slides[done:likely]].sum() > most_tiles:
+            return 2.0
+        state.rank(slides[done : (done := min(likely, 4 * done))])
+    return 0.0
+
+
+def _judge(state: SearchState, estimates: Estimates, places: NDArray[np.int32]) -> tuple[float, float]:
+    """The mean depth of the hits' slides, and the greatest gap that a hit may have; infinite if unknown."""
+    best = {int(row[1]): row[0] for row in reversed(state.top.rows)}
+    at, distances = places[list(best)], np.array(list(best.values()))
+    unseen, listed = at < 0, (at >= 0) & (estimates[at, ESTIMATE] > -np.inf)
+    if not state.top.is_full or listed.sum() < 4:
+        return 1.0, math.inf
+    depths, gaps = np.minimum(estimates[at[listed], DEPTH], 1), estimates[at[listed], ESTIMATE] - distances[listed]
+    margin = gaps.mean() + _GAP_DEVIATIONS * math.sqrt(state.request.effort) * gaps.std()
+    return float((depths.sum() + unseen.sum()) / (len(depths) + unseen.sum())), float(max(margin, gaps.max()))

@@ -120,7 +120,7 @@ class Shard:
         if (lists := self.lists) is None:
             tiles = np.flatnonzero(np.isin(self.whole("codes"), codes))
             return np.unique(self.slides[CODES].searchsorted(tiles, "right") - 1)
-        numbers = np.unique(lists_of(lists, codes)).astype(np.int64)
+        numbers = lists_of(lists, codes)
         self.check_lists(numbers)
         starts, stops = lists.list_offsets[numbers], lists.list_offsets[numbers + 1]
         postings = np.concatenate(list(map(np.arange, starts, stops)))

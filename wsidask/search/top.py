@@ -25,13 +25,17 @@ class Top:
         self.proposals = 0
         self._lock = threading.Lock()
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.rows) == self.k
+
     def add(self, rows: Iterable[Row], proposals: int) -> None:
         with self._lock:
             self.proposals += proposals
             self.rows += rows
             self.rows.sort()
             del self.rows[self.k :]
-            if len(self.rows) == self.k:
+            if self.is_full:
                 self.limit = min(self.limit, (self.rows[-1][0], int(self.rows[-1][1])))
 
     def found(self, k: int, exact: bool, route: str) -> Found:
