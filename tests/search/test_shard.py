@@ -5,6 +5,7 @@ from tests.search.archives import hits_in, random_matrix, uniform_matrix
 from wsidask.errors import InputError, StoreError
 from wsidask.matrix import CodeMatrix
 from wsidask.search import Part, Shard, pack
+from wsidask.search.lists import PostingLists
 
 
 def test_every_matrix_comes_back():
@@ -22,7 +23,7 @@ def test_the_documented_layout(simulated):
     blocks = segment["blocks"][first[1] : end[1]].astype(int)
     block, cell = (blocks[:, 2:] >> np.arange(16) & 1).nonzero()
     rows, columns = 4 * blocks[block, 0] + cell // 4, 4 * blocks[block, 1] + cell % 4
-    codes, tissue = np.zeros(first[4:], np.uint64), np.zeros(first[4:], bool)
+    codes, tissue = np.zeros(first[2:], np.uint64), np.zeros(first[2:], bool)
     codes[rows, columns], tissue[rows, columns] = segment["codes"][first[0] : end[0]], True
     assert CodeMatrix(codes, tissue) == simulated[slot]
 
@@ -36,7 +37,7 @@ def test_packing_ignores_the_codes_of_glass(simulated):
     }
 
 
-@pytest.mark.parametrize(("shape", "fill"), [((2, 2), 1), ((4, 8), 1), ((200, 200), 0.002), ((99, 99), 0.16)])
+@pytest.mark.parametrize(("shape", "fill"), [((2, 2), 1), ((4, 8), 1), ((200, 200), 0.002), ((99, 99), 0.16), ((70, 70), 0.35)])
 def test_a_tile_takes_at_most_24_bytes(shape, fill):
     rng = np.random.default_rng(0)
     arrays = pack(random_matrix(rng, shape, fill) for _ in range(50))
@@ -60,7 +61,7 @@ def hits_near(shard, simulated, side, options):
     row, column = np.argwhere(simulated[3].tissue)[200]
     query = simulated[3][row : row + side, column : column + side]
     part = Part(shard, np.arange(600, dtype=np.int32))
-    return hits_in([part], query, **{"route": "index", "effort": 0.02} | options)
+    return hits_in([part], query, **{"route": "index", "effort": 0.3} | options)
 
 
 def noise_like(array):
@@ -89,7 +90,7 @@ def test_the_hits_rest_only_on_rows_that_are_checked(arrays, simulated, options,
 
 
 @pytest.mark.parametrize("fill", [noise_like, np.zeros_like, lambda array: ~np.zeros_like(array)])
-@pytest.mark.parametrize("name", ["codes", "blocks", "summaries", "lists", "buckets", "postings"])
+@pytest.mark.parametrize("name", ["codes", "blocks", *PostingLists._fields])
 def test_the_index_survives_any_content_until_it_is_checked(arrays, simulated, name, fill):
     def check(asked, starts, stops):
         assert np.all((starts >= 0) & (starts <= stops) & (stops <= len(arrays[asked])))
@@ -107,5 +108,5 @@ def test_damage_reaches_the_caller_from_any_thread(arrays):
 
     with pytest.raises(StoreError, match="altered"):
         hits_in(
-            [Part(Shard(arrays, check), np.arange(600, dtype=np.int32))], uniform_matrix((1, 1), 0), threads=3
+            [Part(Shard(arrays, check), np.arange(600, dtype=np.int32))], uniform_matrix((1, 1), 0), 3, route="scan"
         )
