@@ -47,7 +47,9 @@ def _signs(tissue, kinds, centres, knots, noise, draws):
             left, across = column // FIELD_STEP, np.float32(column % FIELD_STEP / FIELD_STEP)
             kind, draw, code = kinds[row, column], draws[row, column], 0
             for bit in range(64):
-                value = centres[kind, bit] + line[left, bit] + across * (line[left + 1, bit] - line[left, bit])
+                value = (
+                    centres[kind, bit] + line[left, bit] + across * (line[left + 1, bit] - line[left, bit])
+                )
                 value += noise[draw & 1023, bit] + noise[draw >> 10 & 1023, bit] - noise[draw >> 20, bit]
                 code |= np.int64(value > 0) << bit
             codes[row, column] = code
@@ -61,7 +63,7 @@ def _smooth(rng, shape, knots):
 
 
 class Simulator:
-    """Slides by number, each of which depends only on the seed. `lesions` of each kind and side are planted."""
+    """Slides by number, which depend only on the seed. `lesions` of each kind and side are planted."""
 
     def __init__(self, seed=0, lesions=0):
         self.seed, self.lesions = seed, lesions
@@ -127,7 +129,9 @@ class Simulator:
             matrix = self.slide(number)
             for codes in planted[number]:
                 if min(matrix.shape) >= len(codes):
-                    corner = np.minimum(rng.choice(np.argwhere(matrix.tissue)), np.subtract(matrix.shape, len(codes)))
+                    corner = np.minimum(
+                        rng.choice(np.argwhere(matrix.tissue)), np.subtract(matrix.shape, len(codes))
+                    )
                     cells = tuple(slice(first, first + len(codes)) for first in corner)
                     matrix.codes[cells], matrix.tissue[cells] = codes, True
             yield f"slide-{number:06}", matrix

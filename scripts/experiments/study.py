@@ -12,7 +12,7 @@ from wsidask import CodeMatrix
 from wsidask.encoding import Model
 from wsidask.evaluation import metrics
 from wsidask.recipe import Recipe
-from wsidask.search import Part, Request, Shard, pack, search
+from wsidask.search import Part, Request, Shard, pack, search_parts
 
 K = 20
 BITS = 32
@@ -106,11 +106,11 @@ class Study:
 
     def search(self, database, queries, k=K, **options):
         (owners, matrices), labels = database, self.images.labels
-        numbers, tiles = np.arange(len(owners), dtype=np.int32), sum(matrix.tiles for matrix in matrices)
+        numbers = np.arange(len(owners), dtype=np.int32)
         parts, answers = [Part(Shard(pack(matrices)), numbers)], []
         for image, query in zip(*queries, strict=True):
             started = time.thread_time()
-            found = search(parts, Request(query=query, k=k, archive_tiles=tiles, **options), numbers, 1)
+            found = search_parts(parts, Request(query=query, k=k, **{"route": "scan"} | options))
             seconds = time.thread_time() - started
             hits, relevant = labels[owners[found.hits["slide"]]], np.sum(labels[owners] == labels[image])
             answers.append(Answer(image, labels[image], hits, found.proposals, seconds, relevant))

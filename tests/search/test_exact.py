@@ -105,7 +105,9 @@ def test_a_code_that_shares_only_its_low_bits_proposes_nothing(route):
 def test_sampling_keeps_the_same_share_of_c2_however_slides_are_sharded():
     rng = np.random.default_rng(0)
     matrices, query = [random_matrix(rng, (40, 40), 1, 4) for _ in range(4)], random_matrix(rng, (2, 2), 1, 4)
-    every = {(slide, *box, float(bits)) for bits, slide, _, *box in plain.windows(query, matrices, route="c2")}
+    every = {
+        (slide, *box, float(bits)) for bits, slide, _, *box in plain.windows(query, matrices, route="c2")
+    }
     results = []
     for groups in [[0, 1, 2, 3]], [[3, 0], [2], [1]]:
         parts = parts_of(matrices, groups)

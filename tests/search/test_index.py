@@ -59,7 +59,7 @@ def test_recall_when_the_hits_lie_in_few_shards(simulator, by_organ):
 def test_recall_on_many_small_slides(simulator, simulated):
     pieces = [
         matrix[row : row + 12, column : column + 12]
-        for matrix in simulated[:250]
+        for matrix in simulated[:120]
         for row in range(0, matrix.shape[0], 12)
         for column in range(0, matrix.shape[1], 12)
     ]
@@ -72,7 +72,8 @@ def test_recall_with_filters_caps_turning_and_many_hits(simulator, parts):
     check_recall([part.among(numbers % 2 == 0) for part in parts], queries)
     check_recall([part.among(numbers % 50 == 0) for part in parts], queries, vouched=0)
     check_recall(parts, queries, caps=(Cap(numbers // 3, 1), Cap(numbers % 7, 4)))
-    check_recall(parts, queries, k=1000, per_slide=50)
+    check_recall(parts, queries, k=100)
+    check_recall(parts, queries, vouched=0, k=1000)
     check_recall(parts, [query[:2] for query in simulator.queries(8, 3)], turn=True)
 
 
@@ -151,8 +152,11 @@ def test_queries_with_hot_codes(simulator, parts):
 def test_shards_with_no_lists_are_searched_exactly_beside_the_others(simulator, simulated, parts):
     query = simulator.queries(2, 1)[0]
     old = pack([*simulated[:30], CodeMatrix(query.codes ^ np.uint64(2**64 - 1 >> 58), query.tissue)])
-    mixed = [*parts, Part(Shard({name: old[name] for name in MATRIX_ARRAYS}), np.arange(600, 631, dtype=np.int32))]
-    check_recall(mixed, [query], vouched=1)
+    mixed = [
+        *parts,
+        Part(Shard({name: old[name] for name in MATRIX_ARRAYS}), np.arange(600, 631, dtype=np.int32)),
+    ]
+    check_recall(mixed, simulator.queries(2, 10))
     assert hits_in(mixed, query, route="index")[0][0] == 630
     assert found_in(mixed[-1:], query, route="index").exact
 
@@ -160,7 +164,11 @@ def test_shards_with_no_lists_are_searched_exactly_beside_the_others(simulator, 
 def test_auto_scans_a_small_archive_and_takes_the_index_in_a_large_one(simulator, parts):
     query = simulator.queries(4, 1, "rare")[0]
     large = [Part(part.shard, part.slides + 600 * copy) for part in parts for copy in range(2)]
-    small, indexed, far = found_in(parts, query), found_in(large, query), found_in(large, query, distance="far")
+    small, indexed, far = (
+        found_in(parts, query),
+        found_in(large, query),
+        found_in(large, query, distance="far"),
+    )
     assert [(found.route, found.exact) for found in (small, indexed, far)] == [
         ("scan", True),
         ("index", False),

@@ -37,7 +37,9 @@ def test_packing_ignores_the_codes_of_glass(simulated):
     }
 
 
-@pytest.mark.parametrize(("shape", "fill"), [((2, 2), 1), ((4, 8), 1), ((200, 200), 0.002), ((99, 99), 0.16), ((70, 70), 0.35)])
+@pytest.mark.parametrize(
+    ("shape", "fill"), [((2, 2), 1), ((4, 8), 1), ((200, 200), 0.002), ((99, 99), 0.16), ((70, 70), 0.35)]
+)
 def test_a_tile_takes_at_most_24_bytes(shape, fill):
     rng = np.random.default_rng(0)
     arrays = pack(random_matrix(rng, shape, fill) for _ in range(50))
@@ -108,5 +110,8 @@ def test_damage_reaches_the_caller_from_any_thread(arrays):
 
     with pytest.raises(StoreError, match="altered"):
         hits_in(
-            [Part(Shard(arrays, check), np.arange(600, dtype=np.int32))], uniform_matrix((1, 1), 0), 3, route="scan"
+            [Part(Shard(arrays, check), np.arange(600, dtype=np.int32))],
+            uniform_matrix((1, 1), 0),
+            3,
+            route="scan",
         )

@@ -44,7 +44,9 @@ def test_a_core_is_found_and_outlined_at_any_angle(own, other):
     in_plain_window = own == 45 and not hit["angle"]  # a diagonal query's own rectangle is a large square
     assert in_plain_window or abs((hit["angle"] - other + own + 90) % 180 - 90) <= 23
     corners = outline(query, hit).astype(np.float32)
-    inside = [cv2.pointPolygonTest(corners, (c + 0.5, r + 0.5), False) >= 0 for r, c in np.argwhere(target.tissue)]
+    inside = [
+        cv2.pointPolygonTest(corners, (c + 0.5, r + 0.5), False) >= 0 for r, c in np.argwhere(target.tissue)
+    ]
     assert np.mean(inside) > 0.5
 
 
@@ -57,6 +59,9 @@ def test_no_turned_window_is_larger_than_the_query():
 
 
 def test_the_plain_window_wins_a_tie_and_is_the_only_one_unless_asked():
-    parts, query = parts_of([uniform_matrix((9, 9), 1), uniform_matrix((6, 1), 0)], [[0, 1]]), uniform_matrix((1, 6), 0)
+    parts, query = (
+        parts_of([uniform_matrix((9, 9), 1), uniform_matrix((6, 1), 0)], [[0, 1]]),
+        uniform_matrix((1, 6), 0),
+    )
     assert found_in(parts, query, k=2, turn=True).hits[["slide", "angle"]].tolist() == [(1, 90), (0, 0)]
     assert found_in(parts, query, k=1).hits[["slide", "angle"]].tolist() == [(0, 0)]

@@ -13,10 +13,11 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from wsidask.archive.finding import SEARCHES_AT_ONCE, find, read_matrices
+from wsidask.archive.finding import SEARCHES_AT_ONCE, read_matrices
 from wsidask.archive.version import Version
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.strength import Size, share_farther
+from wsidask.search import Request
 from wsidask.storage import cache_folder
 from wsidask.store.snapshot import Snapshot
 
@@ -94,5 +95,7 @@ def _best(source: Version, kind: _Kind, drawn: tuple[int, CodeMatrix]) -> float:
     others = (snapshot.tiles > 0) & (snapshot.patients != snapshot.patients[slide])
     eligible, k = (others, 1) if others.any() else (snapshot.tiles > 0, 2)
     turn = bool(size and size.turned)
-    hits = find(source, eligible, query=region, k=k, distance=distance, whole=not size, turn=turn)[0].hits
+    hits = source.search(
+        Request(query=region, k=k, distance=distance, whole=not size, turn=turn), eligible
+    ).hits
     return float(hits["distance"][k - 1]) if len(hits) == k else np.inf

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.finding import SEARCHES_AT_ONCE, find
+from wsidask.archive.finding import SEARCHES_AT_ONCE
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.canvas import Canvas, Offset
@@ -19,6 +19,7 @@ from wsidask.queries.registration import Landmarks
 from wsidask.queries.scales import suitable
 from wsidask.queries.viewport import coloured_detail
 from wsidask.recipe import Recipe
+from wsidask.search import Request
 from wsidask.slides import Pixels, Slide, image_slide
 
 CANDIDATES = 8
@@ -43,7 +44,7 @@ class Probe:
         """The windows nearest to its tiles, cut at an offset."""
         matrix = self.canvas.cut(self._wanted, offset).matrix
         eligible = self.source.snapshot.tiles > 0 if eligible is None else eligible
-        return find(self.source, eligible, query=matrix, k=CANDIDATES, per_slide=CANDIDATES)[0].hits
+        return self.source.search(Request(query=matrix, k=CANDIDATES, per_slide=CANDIDATES), eligible).hits
 
     @cached_property
     def candidates(self) -> NDArray[Any]:

@@ -22,7 +22,7 @@ from wsidask.concepts.neighbours import spread_marks
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query
-from wsidask.search import Found, Part, Request, Shard, pack, search
+from wsidask.search import Found, Part, Request, Shard, pack, search_parts
 from wsidask.search.shapes import window_shapes
 
 _CANDIDATES = 200
@@ -106,7 +106,7 @@ def _nearest_within(query: CodeMatrix, options: Search, windows: Sequence[CodeMa
         per_slide=1,
         whole=options.whole,
         turn=options.turn,
-        archive_tiles=sum(window.tiles for window in windows),
+        route="scan",
     )
     numbers = np.arange(len(windows), dtype=np.int32)
-    return np.sort(search([Part(Shard(pack(windows)), numbers)], request, numbers, 1).hits, order="slide")
+    return np.sort(search_parts([Part(Shard(pack(windows)), numbers)], request).hits, order="slide")

@@ -7,7 +7,6 @@ import numpy as np
 
 from wsidask.archive.calibration import strengths
 from wsidask.archive.eligibility import Scope, scope_of
-from wsidask.archive.finding import find
 from wsidask.archive.hits import WEAK, Hits, Ranking
 from wsidask.archive.options import Search
 from wsidask.archive.options import SearchOptions as SearchOptions
@@ -17,7 +16,7 @@ from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.query import Query
 from wsidask.queries.strength import Size
-from wsidask.search import ROUTES, Place
+from wsidask.search import ROUTES, Place, Request
 
 
 def run_search(source: Version, query: Query, options: Search) -> Hits:
@@ -38,9 +37,7 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -
     asked = options.proposals or source.recipe.proposals
     if asked not in ("auto", *ROUTES):
         raise InputError(f"unknown proposals {asked!r}; choose from auto, {', '.join(ROUTES)}")
-    found, route = find(
-        source,
-        scope.eligible,
+    request = Request(
         route=asked,
         query=query.matrix,
         k=options.k,
@@ -53,6 +50,8 @@ def rank_windows(source: Version, query: Query, options: Search, scope: Scope) -
         turn=options.turn,
         own=Place(source.number(query.own), *query.window[:2]) if query.own and query.window else None,
     )
+    found = source.search(request, scope.eligible)
+    route = "whole" if request.whole else found.route
     if len(found.hits) or not scope.eligible.any():
         return Ranking(found, route)
     if route in ("c1", "c2") and not found.proposals:

@@ -1,9 +1,9 @@
 """One version of an archive as users address it: slides by name, by metadata and by their pixels."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from operator import call
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from wsidask.archive.columns import SlideColumns
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.recipe import Recipe
-from wsidask.search import Found, Part, Request, merge, search
+from wsidask.search import Found, Request, search
 from wsidask.storage import Location, StorageOptions
 from wsidask.store.snapshot import ShardWork, Snapshot
 from wsidask.tables import Columns
@@ -72,8 +72,7 @@ class Version:
         return [self.snapshot.over_shards(self.snapshot.segments, work, eligible, THREADS)]
 
     def search(self, request: Request, eligible: NDArray[np.bool_]) -> Found:
-        found = self.over_shards(partial(_search, request), eligible)
-        return found[0] if len(found) == 1 else merge(found, request, self.snapshot.patients)
+        return search(request, eligible, self.snapshot.tiles, self.over_shards)
 
     def run[T](self, works: Iterable[Callable[[], T]], told: Callable[[T], None] | None = None) -> list[T]:
         """The results, in order, of picklable works that read or embed pixels: on workers or threads.
@@ -143,10 +142,6 @@ class Version:
         if not (entry := self.require(entry)).pixels_url:
             raise NotFoundError(f"{entry.slide_id} was indexed from codes or features, so it has no pixels")
         return open_pixels(entry, self.slide_options)
-
-
-def _search(request: Request, parts: Sequence[Part], patients: NDArray[np.int32], threads: int) -> Found:
-    return search(parts, request, patients, threads)
 
 
 def _nothing(*_: object) -> None:

@@ -154,7 +154,7 @@ def _differing_bits(_: Any, vector: Any, value: Any) -> Any:
 
 @_instruction
 def hamming_of_chunk(_: Any, table: Any, code: Any, chunk: Any, chunks: Any) -> Any:
-    """The distances from a code to a chunk of a table's codes: the sum of table[byte's place, byte's value]."""
+    """The distances from a code to a chunk of a table's: the sum of table[byte's place, byte's value]."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         word = values[1].type
@@ -162,7 +162,9 @@ def hamming_of_chunk(_: Any, table: Any, code: Any, chunk: Any, chunks: Any) -> 
         for place in range(8):
             value = builder.and_(builder.lshr(values[1], word(8 * place)), word(255))
             index = builder.add(builder.mul(builder.add(value, word(256 * place)), values[3]), values[2])
-            vectors.append(builder.load(_address(context, builder, table, values[0], index), align=1, typ=_VECTOR))
+            vectors.append(
+                builder.load(_address(context, builder, table, values[0], index), align=1, typ=_VECTOR)
+            )
         while len(vectors) > 1:
             vectors = [*vectors[2:], builder.add(*vectors[:2])]
         return vectors[0]

@@ -6,7 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.search.bits import (LANES, first_lane, hamming_of_chunk, hamming_tables, highest, integer, kernel, least, load, minimum, store)
+from wsidask.search.bits import (
+    LANES,
+    first_lane,
+    hamming_of_chunk,
+    hamming_tables,
+    highest,
+    integer,
+    kernel,
+    least,
+    load,
+    minimum,
+    store,
+)
 from wsidask.search.blocks import Codes, Numbers
 
 type Labels = NDArray[np.int32]

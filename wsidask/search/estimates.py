@@ -70,7 +70,9 @@ def _estimate(
     for probe in range(len(reading.probes)):
         chosen = nearest_lists(lists, reading.probes[probe], effort)
         read = _joined(read, chosen)
-        found = _joined(found, nearest(lists.posting_codes, lists.list_offsets, chosen, reading.probes[probe], tiles))
+        found = _joined(
+            found, nearest(lists.posting_codes, lists.list_offsets, chosen, reading.probes[probe], tiles)
+        )
     estimates = _best_windows(lists, reading, found, first_cells, slides, numbers)
     return estimates, read[:, PLACE].astype(np.int64)
 
@@ -87,10 +89,14 @@ def nearest_lists(lists: PostingLists, probe: Codes, effort: float) -> Chosen:
         count = effort * math.sqrt(lists.coarse_offsets[end] - lists.coarse_offsets[first])
         count *= _OUTLIER_EFFORT if number else 1
         tier[0, PLACE] = number
-        coarse = nearest(lists.coarse_centroids, lists.tier_offsets, tier, probe, math.ceil(2 * math.sqrt(count)))
+        coarse = nearest(
+            lists.coarse_centroids, lists.tier_offsets, tier, probe, math.ceil(2 * math.sqrt(count))
+        )
         for index in range(len(coarse)):
             coarse[index, PLACE_DEPTH] *= coarse[index, PLACE_DEPTH]  # as their number grows with a root
-        chosen = _joined(chosen, nearest(lists.list_centroids, lists.coarse_offsets, coarse, probe, math.ceil(count)))
+        chosen = _joined(
+            chosen, nearest(lists.list_centroids, lists.coarse_offsets, coarse, probe, math.ceil(count))
+        )
     return chosen
 
 
@@ -99,7 +105,9 @@ def _joined(first: Chosen, second: Chosen) -> Chosen:
     both = np.empty((len(first) + len(second), 2), np.float64)
     for index in range(len(both)):
         for column in range(2):
-            both[index, column] = first[index, column] if index < len(first) else second[index - len(first), column]
+            both[index, column] = (
+                first[index, column] if index < len(first) else second[index - len(first), column]
+            )
     return both
 
 

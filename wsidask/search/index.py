@@ -108,6 +108,9 @@ def _judge(state: SearchState, estimates: Estimates, places: NDArray[np.int32]) 
     unseen, listed = at < 0, (at >= 0) & (estimates[at, ESTIMATE] > -np.inf)
     if not state.top.is_full or listed.sum() < 4:
         return 1.0, math.inf
-    depths, gaps = np.minimum(estimates[at[listed], DEPTH], 1), estimates[at[listed], ESTIMATE] - distances[listed]
+    depths, gaps = (
+        np.minimum(estimates[at[listed], DEPTH], 1),
+        estimates[at[listed], ESTIMATE] - distances[listed],
+    )
     margin = gaps.mean() + _GAP_DEVIATIONS * math.sqrt(state.request.effort) * gaps.std()
     return float((depths.sum() + unseen.sum()) / (len(depths) + unseen.sum())), float(max(margin, gaps.max()))

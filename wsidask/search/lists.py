@@ -22,7 +22,7 @@ _OUTLIER_SHARE = 0.04
 
 
 class PostingLists(NamedTuple):
-    """A tree of tiers, coarse clusters, lists and postings. The fields are the names of a segment's arrays."""
+    """A tree of tiers, coarse clusters, lists and postings. The fields name a segment's arrays."""
 
     tier_offsets: NDArray[np.uint32]  # each tier's first coarse cluster
     coarse_centroids: Codes

@@ -176,7 +176,8 @@ def _take_greedily(windows: Windows, first: int, end: int, most: int) -> int:
         for index in range(taken + 1, end):
             down, across = windows[index, _ROW] - hit[_ROW], windows[index, _COLUMN] - hit[_COLUMN]
             if not (
-                -windows[index, _HEIGHT] < down < hit[_HEIGHT] and -windows[index, _WIDTH] < across < hit[_WIDTH]
+                -windows[index, _HEIGHT] < down < hit[_HEIGHT]
+                and -windows[index, _WIDTH] < across < hit[_WIDTH]
             ):
                 for field in range(_FIELDS):
                     windows[kept, field] = windows[index, field]

@@ -16,7 +16,9 @@ _LARGEST_BATCH_TILES = 2**22
 _THREADED_TILES = 2**18  # below this, a second thread costs more than it saves
 
 
-def scan(query: KernelQuery, k: int, limit: Limit, parts: Sequence[Part], threads: int) -> tuple[list[Row], int]:
+def scan(
+    query: KernelQuery, k: int, limit: Limit, parts: Sequence[Part], threads: int
+) -> tuple[list[Row], int]:
     """The best k hits within the limit, and the number of windows proposed."""
     top, chosen = Top(k, limit), [(part, *part.eligible((len(query.codes) + 1) // 2)) for part in parts]
     all_tiles = sum(tiles for *_, tiles in chosen)

@@ -8,7 +8,7 @@ from wsidask.search.blocks import Codes, Numbers
 
 PLACE, PLACE_DEPTH = range(2)
 type Chosen = NDArray[np.float64]
-"""A row for each chosen code: its place in its array, and the part of the effort that would have reached it."""
+"""A row for each chosen code: its place in its array, and the part of the effort that reaches it."""
 
 _SCORES = 129
 _RANGES_AHEAD, _CODES_AHEAD = 2, 384
@@ -19,7 +19,7 @@ def nearest(codes: Codes, offsets: NDArray[np.uint32], ranges: Chosen, probe: Co
     """The `wanted` codes with the lowest score in some ranges between offsets; the first of equals.
 
     score = the bits in which a code differs from the probe's, each counted once for each mask that has it.
-    depth = the code's rank over `wanted`, or its range's depth if that is greater. Ties share their mean rank.
+    depth = the code's rank over `wanted`, or its range's depth if that is greater. Ties share a mean rank.
     """
     centre, first_mask, second_mask = probe[0], probe[1], probe[2]
     room = 4 * min(wanted, len(codes)) + 64

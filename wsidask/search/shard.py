@@ -9,14 +9,18 @@ from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
 from wsidask.search.bits import brief
-from wsidask.search.blocks import Numbers, cell_numbers, from_blocks, to_blocks
+from wsidask.search.blocks import Codes, Numbers, cell_numbers, from_blocks, to_blocks
 from wsidask.search.lists import LEAST_LISTED_TILES, PostingLists, build_lists, lists_of
 
 SHARD_TILES = 2**24
+ROUGH_SAMPLE_TILES = 32
+"""The tiles of each slide in `samples`, by which a whole-slide query first compares it."""
 
 # Columns of `slides`: a slide's first row in `codes` and in `blocks`, and the shape of its grid.
 CODES, BLOCKS, ROWS, COLUMNS = range(4)
 _OFFSETS = {"codes": CODES, "blocks": BLOCKS}
+MATRIX_ARRAYS = "slides", "codes", "blocks"
+"""Those that hold the code matrices. The others are the index, which can be built from them."""
 _POSTINGS = "posting_codes", "posting_cells"
 
 type Check = Callable[[str, Numbers, Numbers], bool]
@@ -41,10 +45,17 @@ def pack(matrices: Iterable[CodeMatrix]) -> dict[str, NDArray[Any]]:
         "codes": np.concatenate(codes),
         "blocks": np.concatenate(blocks),
     }
+    if len(arrays["codes"]) > 8 * ROUGH_SAMPLE_TILES * len(shapes):  # or else `codes` is little larger
+        arrays["samples"] = np.concatenate([even_sample(own, ROUGH_SAMPLE_TILES) for own in codes])
     del codes
     if len(arrays["codes"]) >= LEAST_LISTED_TILES:
         arrays |= build_lists(arrays["codes"], np.concatenate(cells))._asdict()
     return arrays
+
+
+def even_sample(codes: Codes, most: int) -> Codes:
+    count = min(len(codes), most)
+    return codes[np.arange(count) * len(codes) // max(count, 1)]
 
 
 class Shard:
@@ -84,7 +95,9 @@ class Shard:
         """
         if not self._arrays.keys() >= set(PostingLists._fields):
             return None
-        return PostingLists(*(self._arrays[n] if n in _POSTINGS else self.whole(n) for n in PostingLists._fields))
+        return PostingLists(
+            *(self._arrays[n] if n in _POSTINGS else self.whole(n) for n in PostingLists._fields)
+        )
 
     def check_lists(self, numbers: Numbers) -> None:
         """Check the postings of the lists with these numbers."""
@@ -108,6 +121,14 @@ class Shard:
         """Where each slide's grid starts in the numbering of `posting_cells`."""
         return np.cumulative_sum(self.slides[ROWS, :-1] * self.slides[COLUMNS, :-1], include_initial=True)
 
+    def sampled(self, slots: Numbers, most: int) -> tuple[Codes, Numbers]:
+        """Codes that hold an even sample of `most` of each slide's tiles, and each slide's offset."""
+        if most == ROUGH_SAMPLE_TILES and "samples" in self._arrays:
+            return self.whole("samples"), np.cumulative_sum(
+                np.minimum(self.tiles, most), include_initial=True
+            )
+        return self.of_slides("codes", slots), self.slides[CODES]
+
     def matrix(self, slot: int) -> CodeMatrix:
         """One slide's code matrix."""
         first, end = self.slides[:, slot], self.slides[:, slot + 1]
@@ -115,7 +136,7 @@ class Shard:
         blocks = self.of_slides("blocks", np.array([slot]))[first[BLOCKS] : end[BLOCKS]]
         return from_blocks(codes, blocks, (first[ROWS], first[COLUMNS]))
 
-    def holding(self, codes: NDArray[np.uint64]) -> Numbers:
+    def holding(self, codes: Codes) -> Numbers:
         """The slots of the slides that have a tile with one of these very codes."""
         if (lists := self.lists) is None:
             tiles = np.flatnonzero(np.isin(self.whole("codes"), codes))
@@ -123,7 +144,7 @@ class Shard:
         numbers = lists_of(lists, codes)
         self.check_lists(numbers)
         starts, stops = lists.list_offsets[numbers], lists.list_offsets[numbers + 1]
-        postings = np.concatenate(list(map(np.arange, starts, stops)))
+        postings = np.concatenate(list(map(np.arange, starts, stops, strict=True)))
         cells = lists.posting_cells[postings[np.isin(lists.posting_codes[postings], codes)]]
         return np.unique(self.first_cells.searchsorted(cells, "right") - 1)
 

@@ -18,7 +18,9 @@ JUDGED_HITS = 32
 class SearchState:
     """The search for the best k hits among some slides, with no caps."""
 
-    def __init__(self, works: Works, k: int, eligible: Eligible, tiles: Numbers, over_shards: OverShards) -> None:
+    def __init__(
+        self, works: Works, k: int, eligible: Eligible, tiles: Numbers, over_shards: OverShards
+    ) -> None:
         self.works, self.request, self.k = works, works.request, k
         self.eligible, self.tiles, self._over_shards = eligible, tiles, over_shards
         self.unranked = eligible.copy()

@@ -8,7 +8,7 @@ from functools import cache
 def map_on_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
-    """The result of each item. Items start in order, on this thread and on any idle thread of a shared pool."""
+    """The result of each item. Items start in order, on this thread and idle ones of a shared pool."""
     pending, results = iter(range(len(items))), dict[int, Result]()
 
     def drain() -> None:

@@ -9,12 +9,11 @@ from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.search.bits import integer, kernel, popcount, prefetch
 from wsidask.search.blocks import Codes, Numbers
-from wsidask.search.shard import CODES, ROWS, Part
+from wsidask.search.shard import ROWS, Part, even_sample
 from wsidask.search.threads import map_on_threads
 
 SAMPLE_TILES = 256
 """The distance between two slides is `inter-near` between even samples of this many tiles."""
-ROUGH_SAMPLE_TILES = 32
 
 
 def distance_map(query: CodeMatrix, matrix: CodeMatrix) -> NDArray[np.float32]:
@@ -32,22 +31,22 @@ def distance_map(query: CodeMatrix, matrix: CodeMatrix) -> NDArray[np.float32]:
 
 def compare_slides(codes: Codes, most: int, parts: Sequence[Part], threads: int) -> NDArray[np.float64]:
     """For each eligible slide: its number, its grid's shape, and its distance by `most` of its tiles."""
+    sample = even_sample(codes, min(2 * most, SAMPLE_TILES))
 
     def compare(part: Part) -> NDArray[np.float64]:
         shard, slots = part.shard, part.eligible(1)[0]
-        distances = _inter_near(codes, shard.of_slides("codes", slots), shard.slides[CODES], slots, most)
+        distances = _inter_near(sample, *shard.sampled(slots, most), slots, most)
         return np.vstack([part.slides[slots], shard.slides[ROWS:, slots], distances]).T
 
     return np.concatenate([np.empty((0, 4)), *map_on_threads(compare, parts, threads)])
 
 
 @kernel
-def _inter_near(query: Codes, codes: Codes, offsets: Numbers, slots: Numbers, most: int) -> NDArray[np.float64]:
+def _inter_near(
+    sample: Codes, codes: Codes, offsets: Numbers, slots: Numbers, most: int
+) -> NDArray[np.float64]:
     """The mean distance from each tile of one sample to the other's nearest, plus the same the other way."""
-    size = min(len(query), SAMPLE_TILES, 2 * most)
-    sample, nearest = np.empty(size, np.uint64), np.empty(size, np.int32)
-    for index in range(size):
-        sample[index] = query[index * len(query) // size]
+    size, nearest = len(sample), np.empty(len(sample), np.int32)
     distances, places = np.empty(len(slots), np.float64), np.empty(most, np.int64)
     for index in range(len(slots)):
         first, length = offsets[slots[index]], offsets[slots[index] + 1] - offsets[slots[index]]

@@ -1,4 +1,4 @@
-"""What a search asks of the shards, wherever they are. Each answer is the same however they are shared out."""
+"""What a search asks of the shards, wherever they are. How they are shared out changes no answer."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,16 +14,18 @@ from wsidask.search.query import BOX_COLUMNS, BOX_ROWS, KernelQuery, prepare
 from wsidask.search.ranking import OWN_ADVANTAGE
 from wsidask.search.request import Eligible, Request
 from wsidask.search.scan import scan
-from wsidask.search.shard import Part
+from wsidask.search.shard import ROUGH_SAMPLE_TILES, Part
 from wsidask.search.threads import map_on_threads
 from wsidask.search.top import Limit, Row
-from wsidask.search.whole import ROUGH_SAMPLE_TILES, SAMPLE_TILES, compare_slides
+from wsidask.search.whole import SAMPLE_TILES, compare_slides
 
 
 class OverShards(Protocol):
     """Calls `work(parts, patients, threads)` so that it meets each shard once, and gives the results."""
 
-    def __call__[T](self, work: Callable[[Sequence[Part], Any, int], T], eligible: Eligible, /) -> list[T]: ...
+    def __call__[T](
+        self, work: Callable[[Sequence[Part], Any, int], T], eligible: Eligible, /
+    ) -> list[T]: ...
 
 
 class Works:
@@ -53,7 +55,9 @@ class Works:
             tiles_per_list=min(len(query.codes) ** 2 / 4, 4),
         )
 
-    def rank(self, k: int, limit: Limit, parts: Sequence[Part], _: object, threads: int) -> tuple[list[Row], int]:
+    def rank(
+        self, k: int, limit: Limit, parts: Sequence[Part], _: object, threads: int
+    ) -> tuple[list[Row], int]:
         """The best k hits within the limit, and the number of windows proposed."""
         return scan(self.query, k, limit, parts, threads)
 
@@ -70,7 +74,9 @@ class WholeSlideWorks(Works):
     def codes(self) -> Codes:
         return to_blocks(self.request.query)[0]
 
-    def rank(self, k: int, limit: Limit, parts: Sequence[Part], _: object, threads: int) -> tuple[list[Row], int]:
+    def rank(
+        self, k: int, limit: Limit, parts: Sequence[Part], _: object, threads: int
+    ) -> tuple[list[Row], int]:
         table = compare_slides(self.codes, SAMPLE_TILES, parts, threads)
         own = self.request.own.slide if self.request.own else -1
         best = table[np.lexsort([table[:, 0], table[:, 0] != own, table[:, 3]])[:k]].tolist()

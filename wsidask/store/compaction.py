@@ -70,11 +70,11 @@ def crowded_tier(segments: Collection[SegmentRef], busy: Collection[SegmentRef])
 
 
 def untidy(writer: Writer) -> list[SegmentRef]:
-    """At each scale: the segments that hold dropped slides, and the small ones unless there is only one."""
+    """At each scale: segments with dropped slides or an old index, and small ones unless there is one."""
     snapshot, found = writer.snapshot(), []
     for segments in by_scale(writer.manifest.segments):
         opened = zip(segments, snapshot.open(segments), strict=True)
-        stale = [ref for ref, (_, slides) in opened if (slides < 0).any()]
+        stale = [ref for ref, (segment, slides) in opened if segment.outdated or (slides < 0).any()]
         small = [ref for ref in undersized(segments) if ref not in stale]
         found += stale + small if stale or len(small) > 1 else []
     return found

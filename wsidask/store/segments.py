@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.matrix import CodeMatrix
-from wsidask.search import Shard, pack
+from wsidask.search import LEAST_LISTED_TILES, Shard, pack
+from wsidask.search.lists import PostingLists
+from wsidask.search.shard import MATRIX_ARRAYS
 from wsidask.store.bundles import Bundle, MappedBundle, write_bundle
 from wsidask.store.manifest import SegmentRef
 from wsidask.store.nodes import new_path
@@ -41,7 +43,7 @@ def write_segment(
 
 class Segment:
     def __init__(self, objects: Objects, ref: SegmentRef) -> None:
-        self._bundle = Bundle(objects, ref)
+        self._bundle, self._tiles = Bundle(objects, ref), ref.tiles
         self.keys: NDArray[np.int64] = self._bundle.read(_KEYS)
 
     @cached_property
@@ -53,13 +55,18 @@ class Segment:
         """Whether it has shown damage. Opening it again sees a repair, or a fresh copy."""
         return self._bundle.spoiled
 
+    @property
+    def outdated(self) -> bool:
+        """Whether it lacks the posting lists that it would get if it were written today."""
+        return self._tiles >= LEAST_LISTED_TILES and not set(PostingLists._fields) <= set(self._bundle.names)
+
     def load(self) -> None:
         """Bring all of it into memory, verified."""
         self._mapped.check_all()
 
     def matrices(self, keys: NDArray[np.int64]) -> Iterator[tuple[int, CodeMatrix]]:
         """Those slides that have one of the keys, read past any cache."""
-        shard = Shard(self._bundle.read_all())
+        shard = Shard({name: self._bundle.read(name) for name in MATRIX_ARRAYS})
         for slot in np.flatnonzero(np.isin(self.keys, keys)).tolist():
             yield int(self.keys[slot]), shard.matrix(slot)
 
