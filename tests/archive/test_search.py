@@ -16,6 +16,7 @@ from tests.support import random_matrix, random_slides, write_slides
 from wsidask import Region
 from wsidask.demo import draw_tissue, write_slide
 from wsidask.errors import InputError, NotFoundError
+from wsidask.search import Cap
 from wsidask.store.objects import Objects
 from wsidask.store.writer import Change, Writer
 from wsidask.tables import parse_where
@@ -60,7 +61,7 @@ def places(hits):
 def test_filters_and_caps_apply_before_the_cut(coded, proposals):
     query = SLIDES[4][1][1:3, 2:5]
     eligible = [m if n % 2 == 0 and n // 3 != 1 and n >= 2 else None for n, (_, m) in enumerate(SLIDES)]
-    expected = plain.search(query, eligible, k=6, per_slide=2, per_patient=3, patients=np.arange(12) // 3)
+    expected = plain.search(query, eligible, k=6, per_slide=2, caps=[Cap(np.arange(12) // 3, 3)])
     where = {"diagnosis": "Benign", "age": slice(42, None)}
     hits = coded.search(
         Region("slide-004", 512, 256, 768, 512),
