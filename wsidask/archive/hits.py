@@ -82,7 +82,7 @@ class Hit(Row):
     ) -> None:
         super().__init__(values)
         self._found, self._source, self._further = found, source, tuple(further)
-        self._entry = source.snapshot.entries[found["slide"]]
+        self._entry = source.snapshot.entries[int(found["slide"])]
         self._corners = outline(query.matrix, found) * source.cell_px(self._entry) if self.angle else None
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from wsidask.queries.registration import Landmarks, agreement, placing, register
 from wsidask.slides import Slide
 
 _HALVES: list[Offset] = [(0, 0.5), (0.5, 0), (0.5, 0.5)]
-_QUARTERS: list[Offset] = list(product((0, 0.25, 0.5, 0.75), repeat=2))
+_QUARTERS: list[Offset] = [(down / 4, across / 4) for down in range(4) for across in range(4)]
 _RUNNERS_UP = 3
 _MARGIN_TILES = 0.25
 _FAR_NEARER = 0.75

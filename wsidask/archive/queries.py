@@ -36,7 +36,8 @@ def resolve(
     """The codes of anything that a user marks, at the scale `tile_mpp` or else at the one that suits it."""
     check_mpp(mpp)
     if isinstance(given, Hit):
-        given, tile_mpp = given.to_region(), tile_mpp or _scale_of(source, given)
+        found_at = _scale_of(source, given)
+        given, tile_mpp = given.to_region(), tile_mpp or found_at
     elif (
         isinstance(given, str) and given in source.snapshot.by_id and not _is_file(source, given)
     ) or holds_features(given):

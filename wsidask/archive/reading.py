@@ -26,7 +26,7 @@ def read_cells(source: Version, query: Query, inside: NDArray[np.bool_]) -> Quer
     """With the codes that indexing would give these cells of its slide."""
     opener, mpp = _readable(query)
     model, window = source.snapshot.model, bounding_window(inside)
-    tissue, rows = np.zeros(inside.shape, bool), {}
+    tissue, rows = np.zeros(inside.shape, bool), dict[int, NDArray[np.float32]]()
     with opener() as slide:
         tiling = Tiling(slide, model.recipe, mpp, model.input_px, window)
         count = int((tiling.tissue & inside).sum())

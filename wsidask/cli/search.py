@@ -181,7 +181,7 @@ def search(
 
 def parse_caps(terms: list[str]) -> dict[str, int]:
     """The caps that terms such as site=2 spell."""
-    caps = {}
+    caps: dict[str, int] = {}
     for term in terms:
         column, _, most = (part.strip() for part in term.rpartition("="))
         if not (column and most.isdecimal() and int(most)):

@@ -70,7 +70,8 @@ def agreement(
     )
     guess = (np.linalg.inv(from_theirs) @ matrix @ from_ours)[:2].astype(np.float32)
     try:
-        return float(cv2.findTransformECC(ours, theirs, guess, cv2.MOTION_AFFINE, _REFINING, None, 1)[0])
+        everywhere = np.ones(theirs.shape, np.uint8)
+        return cv2.findTransformECC(ours, theirs, guess, cv2.MOTION_AFFINE, _REFINING, everywhere, 1)[0]
     except cv2.error:
         return 0.0
 

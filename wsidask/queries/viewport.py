@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 from wsidask.slides import Pixels
 
+type View = tuple[int, int, int, int]
+"""Left, top, width and height, in a picture's pixels."""
+
 _FLAT = 6
 """Grey levels by which the pixels of a drawn surface may differ, as they do in a JPEG."""
 _REACH_PX = 8
@@ -18,8 +21,8 @@ _STAINED = 12
 _SMALLEST_PX = 64
 
 
-def viewport(rgb: Pixels) -> tuple[int, int, int, int]:
-    """Left, top, width and height of what remains when bars and borders are taken off all four sides.
+def viewport(rgb: Pixels) -> View:
+    """What remains when bars and borders are taken off all four sides.
 
     A bar reaches from a side to a straight edge, and holds little of the picture's coloured detail.
     """
