@@ -56,9 +56,7 @@ def encoding(data, scratch, options):
         print(f"{name:<24}{len(tiles) / taken:6.1f} tiles/s on {CORES} cores")
     own_seconds = seconds.pop("wsidask")
     cosines = (unit(features["wsidask"]) * unit(features["eager, batches of 4"])).sum(1)
-    print(
-        f"{min(seconds.values()) / own_seconds:.2f}x; cosine: mean {cosines.mean():.4f}, least {cosines.min():.4f}"
-    )
+    print(f"{min(seconds.values()) / own_seconds:.2f}x; cos {cosines.mean():.4f}, least {cosines.min():.4f}")
 
 
 def eager_model(name):
@@ -96,7 +94,7 @@ def accuracy(data, scratch, options):
         )
         (codes, reranked), error = shares.mean(0), np.diff(shares).std() / len(shares) ** 0.5
         print(
-            f"{name}, {len(chosen)} queries: codes {codes:.3f}, re-ranked {reranked:.3f} (gain ± {error:.3f})",
+            f"{name}, {len(chosen)} queries: codes {codes:.3f}, re-ranked {reranked:.3f} ± {error:.3f}",
             flush=True,
         )
 
@@ -114,9 +112,7 @@ def latency(data, scratch, options):
             started = time.perf_counter()
             archive.search(wsidask.Region(slide, 0, 0, 1024, 1024), rerank=options.model)
             times.append(time.perf_counter() - started)
-        print(
-            f"{slide}: first {times[0]:.2f} s for {len(archive.source.embeddings)} squares, again {times[1]:.2f} s"
-        )
+        print(f"{slide}: first {times[0]:.2f} s, again {times[1]:.2f} s")
 
 
 def features(data, scratch, options):
