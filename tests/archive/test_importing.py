@@ -173,6 +173,9 @@ def test_microns_become_pixels_only_once_the_resolution_is_known(tmp_path, caplo
     assert "places are microns" in caplog.text
     assert [(e.in_microns, e.mpp, e.cell_px) for e in archive.entries.values()] == [(True, 1, 256)] * 2
     assert (archive.recipe.tile_px, archive.recipe.tile_mpp) == (224, 256 / 224)
+    notes = " ".join(archive.search(features=features_of(0)[0]).notes)
+    assert "placed in microns" in notes
+    assert "no slide" in notes
     archive = wsidask.import_features(tmp_path / "h5", tmp_path / "store", mpp=0.25)
     assert [(e.in_microns, e.cell_px) for e in archive.entries.values()] == [(False, 1024)] * 2
     write_picture(tmp_path / "slides/b.tif", 0.5)

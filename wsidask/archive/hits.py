@@ -181,6 +181,10 @@ class Hits(Rows[Hit]):
         own = (*COLUMNS, *ranking.columns)
         names = beside((*own, "query"), source.columns)
         super().__init__(self._hits(ranking, names), [*own, *names.values()])
+        if untied := sum(hit.entry.imported and not hit.entry.slide_url for hit in self):
+            self.notes.append(f"Hits with no slide ({untied:,}) have no pictures; see import --slides.")
+        if microns := sum(hit.entry.in_microns for hit in self):
+            self.notes.append(f"Hits of unknown resolution ({microns:,}) are placed in microns, not pixels.")
 
     def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         """Only the rows travel to another process, and no credentials."""

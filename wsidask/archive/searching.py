@@ -23,7 +23,12 @@ def run_search(source: Version, query: Query, options: Search) -> Hits:
     """The hits of a resolved query, at the scale that its codes belong to."""
     source = source.at(query.tile_mpp)
     scope = scope_of(source, options, query)
-    ranking = origin_first(source, query, options, scope, partial(_rank_unhashed, source, query))
+    rank = partial(_rank_unhashed, source, query)
+    if options.rerank:
+        from wsidask.archive.reranking import reranked
+
+        rank = partial(reranked, source, query, rank=partial(rank_windows, source, query))
+    ranking = origin_first(source, query, options, scope, rank)
     ranking = with_strength(source, query, options, ranking)
     return Hits(source, query, options, ranking.noting(*query.notes, *scope.notes))
 

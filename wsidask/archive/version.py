@@ -140,7 +140,11 @@ class Version:
         from wsidask.archive.files import open_pixels
 
         if not (entry := self.require(entry)).pixels_url:
-            raise NotFoundError(f"{entry.slide_id} was indexed from codes or features, so it has no pixels")
+            if entry.imported:
+                raise NotFoundError(
+                    f"{entry.slide_id} has no pixels: no slide is tied to it (see import --slides)"
+                )
+            raise NotFoundError(f"{entry.slide_id} was indexed from codes, so it has no pixels")
         return open_pixels(entry, self.slide_options)
 
 
