@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from wsidask.archive.archive import Archive, listed
 from wsidask.archive.indexing import ONE_SCALE, IndexOptions, Run
+from wsidask.archive.summary import Outcome
 from wsidask.archive.workers import task_queue
 from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model, recipe_defaults
@@ -146,7 +147,7 @@ class _Import(Run):
         for tied in writer.commit(change).put:
             self.run.tied.append(tied.slide_id)
             if tied.state == "failed":
-                self.outcomes[tied.slide_id] = tied
+                self.outcomes[tied.slide_id] = Outcome.of(tied)
         self.run.untied |= {entry.slide_id: why for entry, why in outcomes if isinstance(why, str)}
 
     def _report(self, imported: Sequence[Entry]) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from wsidask.archive.archive import Archive, listed, store_objects
-from wsidask.archive.summary import IndexRun
+from wsidask.archive.summary import IndexRun, Outcome
 from wsidask.archive.upkeep import carry_out
 from wsidask.archive.workers import task_queue
 from wsidask.catalogue.decision import Decision, Findings, decide
@@ -93,8 +94,10 @@ class Run:
         check_mpp(options.get("mpp"))
         self.options, self.storage = options, options.get("storage_options")
         self.writer = Writer(store_objects(store, self.storage, options.get("store_options")))
-        self.outcomes: dict[str, Entry] = {}
-        """The slides that were read, by id."""
+        self.outcomes: dict[str, Outcome] = {}
+        """Of the slides that were read, by id."""
+        self.standing: dict[str, Outcome] = {}
+        """Of the listed slides that were in the archive already."""
         self.withheld: set[str] = set()
         """The URLs of files that turned out, once read, to have been removed."""
         self.run = IndexRun()
@@ -134,7 +137,22 @@ class Run:
         intake = Intake(
             urls, files, self.storage, table, options.get("mpp"), bool(options.get("restore")), read
         )
-        before = writer.manifest
+        self.run.passed_over = files.passed_over
+        self._index(intake)
+        objects = writer.objects
+        del writer, self.writer  # The archive is about to read a catalogue of its own.
+        archive = Archive(
+            objects.address,
+            client=options.get("client"),
+            scheduler=options.get("scheduler"),
+            storage_options=self.storage,
+            store_options=objects.options,
+        )
+        archive.last_run = self.run
+        return archive
+
+    def _index(self, intake: Intake) -> None:
+        writer, before = self.writer, self.writer.manifest
         for restarts in range(_MOST_RESTARTS + 1):
             try:
                 decision = self._carry_out(
@@ -149,23 +167,10 @@ class Run:
         self.finish()
         if writer.manifest != before and (collected := collect(writer)).refused:
             log.warning("%s", collected)
-        archive = Archive(
-            writer.objects.address,
-            client=options.get("client"),
-            scheduler=options.get("scheduler"),
-            storage_options=self.storage,
-            store_options=writer.objects.options,
-        )
-        slides = (
-            {e.slide_id: e.mpp for filed in decision.files for e in writer.catalogue.at(filed.url)}
-            if intake.mpp
-            else {}
-        )
-        report_unused_mpp(intake.mpp, slides)
-        self.run.passed_over = files.passed_over
-        self.run.conclude(decision, self.outcomes, self.withheld, writer.catalogue)
-        archive.last_run = self.run
-        return archive
+        if intake.mpp:
+            slides = (entry for file in intake.files for entry in writer.catalogue.at(file.url))
+            report_unused_mpp(intake.mpp, {entry.slide_id: entry.mpp for entry in slides})
+        self.run.conclude(decision, self.outcomes, self.standing, self.withheld, writer.catalogue)
 
     def model(self) -> tuple[Recipe, Model]:
         """The recipe that the store is to have, and its main scale's model, fitted or not."""
@@ -188,7 +193,7 @@ class Run:
             return self._amend(planned)
         recipe, model = self.model()
         keep = bool(options.get("keep_features")) or writer.manifest.keep_features
-        entries = [*writer.entries.values(), *planned.decision.put, *planned.decision.coming.values()]
+        entries = chain(writer.entries.values(), planned.decision.put, planned.decision.coming.values())
         supervision = Supervision.gather(
             model, entries, options.get("label_column"), options.get("annotations"), self.storage
         )
@@ -200,10 +205,10 @@ class Run:
             admit = partial(self._admit, decision, intake.restore, admitted)
             for entry in fitter.index(recipe, model, jobs, admit, fill_scales=bool(adding)):
                 if outcome := admitted.pop((entry.url, entry.scene), entry):
-                    self.outcomes[outcome.slide_id] = outcome
+                    self.outcomes[outcome.slide_id] = Outcome.of(outcome)
                 else:
                     self.withheld.add(entry.url)
-        if intake.table and any(entry.scenes > 1 for entry in self.outcomes.values()):
+        if intake.table and any(outcome.one_of_several for outcome in self.outcomes.values()):
             # Only now are there scenes for rows to name.
             left = carry_out(writer, replace(planned.findings, gone=())).leftovers
             return replace(decision, leftovers=left)
@@ -222,6 +227,8 @@ class Run:
 
         writer.commit(amend)
         self.run.relinked += [entry.slide_id for entry in decision.whereabouts.relinked]
+        slides = (e for filed in decision.files() if filed.url not in decision.coming for e in filed.slides)
+        self.standing = {entry.slide_id: Outcome.of(entry) for entry in slides}
         return decision
 
     def _admit(

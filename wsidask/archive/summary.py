@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
 
 from wsidask.catalogue.cases import copy_groups
 from wsidask.catalogue.catalogue import Catalogue
@@ -12,6 +15,21 @@ from wsidask.progress import counted, log, some
 from wsidask.slides import passed_over_text
 
 _MOST_FAILURES_SHOWN = 20
+
+
+class Outcome(msgspec.Struct, frozen=True, gc=False):
+    """As much of an entry as the summary of a run needs."""
+
+    state: str
+    reason: str
+    tiles: int
+    coded: bool
+    one_of_several: bool
+    """Whether its file has other scenes."""
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        return cls(entry.state, entry.reason, entry.tiles, entry.coded, entry.scenes > 1)
 
 
 @dataclass
@@ -56,17 +74,23 @@ class IndexRun:
         return f"{counted(len(self.indexed), 'slide')} indexed ({counted(self.tiles, 'tissue tile')}){rest}"
 
     def conclude(
-        self, last: Decision, read: Mapping[str, Entry], withheld: Collection[str], catalogue: Catalogue
+        self,
+        last: Decision,
+        read: Mapping[str, Outcome],
+        listed: Mapping[str, Outcome],
+        withheld: Collection[str],
+        catalogue: Catalogue,
     ) -> None:
-        """Count and log the outcome, given the last plan, the slides read and the URLs then kept out."""
-        planned = (e for filed in last.files if filed.url not in last.coming for e in filed.slides)
-        standing = [entry for entry in planned if entry.slide_id not in read]
+        """Count and log the outcome, given the plan, the slides read and listed, and the URLs kept out."""
+        standing = {name: outcome for name, outcome in listed.items() if name not in read}
         self.indexed = [name for name, entry in read.items() if entry.coded]
         self.empty = [name for name, entry in read.items() if entry.state == "empty"]
         self.tiles = sum(entry.tiles for entry in read.values())
-        self.failed = {e.slide_id: e.reason for e in (*read.values(), *standing) if e.state == "failed"}
+        self.failed = {
+            name: e.reason for slides in (read, standing) for name, e in slides.items() if e.state == "failed"
+        }
         relinked = set(self.relinked)
-        self.unchanged = sum(e.state != "failed" and e.slide_id not in relinked for e in standing)
+        self.unchanged = sum(e.state != "failed" and name not in relinked for name, e in standing.items())
         displaced = {entry.slide_id for entry in catalogue.removals.displaced}
         self.overwritten = [e.slide_id for e in last.whereabouts.overwritten if e.slide_id in displaced]
         self.vanished = [entry.slide_id for entry in last.whereabouts.vanished]
@@ -82,7 +106,7 @@ class IndexRun:
                 name for name, entry in read.items() if entry.state == "partial"
             ],
             "slides too coarse or small for the main scale, which have only others": [
-                name for name, entry in read.items() if entry.coded and not entry.key
+                name for name, entry in read.items() if entry.coded and not entry.tiles
             ],
             "slides with no tile of tissue": self.empty,
             "slides whose files are identical to another's": [

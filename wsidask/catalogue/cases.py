@@ -1,7 +1,7 @@
 """Cases: the slides of one patient, together with their identical copies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from wsidask.catalogue.content import compare
 from wsidask.catalogue.entry import Entry
@@ -14,20 +14,20 @@ def is_copy(one: Entry, other: Entry) -> bool:
 
 def copy_groups(entries: Collection[Entry]) -> list[list[Entry]]:
     """Each set of two or more identical slides. Files that hold no tissue are nobody's copies."""
-    return _identical([entry for entry in entries if entry.digest and entry.coded])
+    return _identical(entries, lambda entry: entry.coded)
 
 
 def copy_tokens(entries: Collection[Entry]) -> dict[str, str]:
     """By id, a text that identical files share, read or not. Those with no copy are left out."""
-    groups = _identical([entry for entry in entries if entry.digest])
+    groups = _identical(entries, lambda _: True)
     return {entry.slide_id: group[0].slide_id for group in groups for entry in group}
 
 
-def _identical(entries: Collection[Entry]) -> list[list[Entry]]:
-    counts = Counter(entry.digest for entry in entries)
+def _identical(entries: Collection[Entry], wanted: Callable[[Entry], bool]) -> list[list[Entry]]:
+    counts = Counter(entry.digest for entry in entries if entry.digest)
     groups: dict[str, list[list[Entry]]] = defaultdict(list)
     for entry in entries:
-        if counts[entry.digest] > 1:
+        if counts[entry.digest] > 1 and wanted(entry):
             nominated = groups[entry.digest]
             if group := next((group for group in nominated if is_copy(group[0], entry)), None):
                 group.append(entry)

@@ -1,6 +1,6 @@
 """The one function that says what a command must do to the catalogue. It reads and writes nothing."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -53,7 +53,8 @@ class Decision:
     erase: set[str]
     removals: Removals | None
     """None if they stay as they are."""
-    files: list[Filed]
+    files: Callable[[], Iterator[Filed]]
+    """Made as they are asked for, since they hold whole entries. Ask before any slide is admitted."""
     coming: dict[str, Entry]
     whereabouts: Whereabouts
     leftovers: Leftovers
@@ -83,7 +84,9 @@ def decide(catalogue: Catalogue, findings: Findings) -> Decision:
         put=list(draft.put.values()),
         erase=draft.erased,
         removals=None if draft.removals == catalogue.removals else draft.removals,
-        files=[_filed(draft, file, restore) for url, file in files.items() if url not in withheld],
+        files=lambda: (
+            _filed(draft, f, restore) for f in findings.files if f.wanted and f.url not in withheld
+        ),
         coming=draft.coming,
         whereabouts=found,
         leftovers=left,

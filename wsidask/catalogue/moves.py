@@ -12,6 +12,7 @@ from wsidask.catalogue.catalogue import Draft
 from wsidask.catalogue.content import Listed, compare
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.names import assign_ids, ends, taken_ids
+from wsidask.catalogue.packed import Entries
 
 type Scenes = list[Entry]
 """The slides of one file."""
@@ -177,7 +178,9 @@ def _name(draft: Draft, files: Sequence[Listed]) -> None:
             reused[url] = Entry(slide_id=entry.file_id, url=url, state="failed")
             taken.add(entry.file_id)
     names = {file.url: file.name for file in files if file.name}
-    for url, slide_id in assign_ids((f.url for f in files), [*entries, *reused.values()], names).items():
+    named = Entries(draft.entries().packed.items())
+    named.update((entry.slide_id, entry) for entry in reused.values())
+    for url, slide_id in assign_ids((f.url for f in files), named.values(), names).items():
         entry = Entry(slide_id=slide_id, url=url, state="failed")
         if old := returned.get(url):
             entry = replace(entry.absorbing(old), former_urls=old.moved_to(url).former_urls)

@@ -62,12 +62,13 @@ def plan(catalogue: Catalogue, intake: Intake, decoding: Decoding | None = None)
 def jobs_of(decision: Decision, intake: Intake, *, everything: bool = False) -> list[Job]:
     """A job for each file that must be read: with `everything`, as in a store with no fit, for all."""
     files, jobs = {file.url: file for file in intake.files}, []
-    for filed in decision.files:
+    for filed in decision.files():
         first = filed.slides[0]
         resolution = Resolution.of(first.metadata, intake.mpp or (None if first.stated_mpp else _mpp(first)))
         current = set() if everything or filed.changed else _current_scenes(filed, resolution)
         if len(current) < len(filed.slides) or filed.incomplete:
-            jobs.append(Job(first, intake.read(files[filed.url], resolution), filed.removed_scenes | current))
+            reading, skip = intake.read(files[filed.url], resolution), filed.removed_scenes | current
+            jobs.append(Job(first, reading, skip) if skip else Job(first, reading))
     return jobs
 
 

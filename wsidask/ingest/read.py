@@ -66,7 +66,7 @@ class Tiles(NamedTuple):
     """Pixels, or a row of features each if they come encoded."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reading:
     file: SlideFile
     resolution: Resolution

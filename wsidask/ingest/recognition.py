@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import chain
 from posixpath import basename
 from typing import NamedTuple, Protocol
 
@@ -134,7 +135,7 @@ def examine(
     listed |= {url: replace(found, wanted=False) for url, found in _each(examiner.sampled, changed).items()}
 
     by_digest = defaultdict(list)
-    for entry in (*entries, *removals.displaced) if suspects else ():
+    for entry in chain(entries, removals.displaced) if suspects else ():
         if entry.digest in digests and (
             entry.url not in settled or not entry.key or _likeness(entry) in namesakes
         ):
@@ -163,7 +164,7 @@ def _settled(catalogue: Catalogue, files: Sequence[SlideFile]) -> set[str]:
     Local files of one size and time could have traded names unseen, so their inodes must be the same too.
     """
     stamps = {file.url: file.stamp for file in files}
-    scenes = [e for e in catalogue.entries.values() if stamps.get(e.url) == e.stamp and not e.uncounted]
+    scenes = (e for e in catalogue.entries.values() if stamps.get(e.url) == e.stamp and not e.uncounted)
     shared = Counter(entry.stamp for entry in catalogue.entries.values() if not entry.scene)
     by_url = {file.url: file for file in files}
     return {
@@ -181,7 +182,7 @@ def _likeness(file: SlideFile | Entry) -> tuple[str, int]:
 
 def _namesakes(new: Sequence[SlideFile], entries: Iterable[Entry]) -> set[tuple[str, int]]:
     """The names and sizes that several files share."""
-    counts = Counter(map(_likeness, (*new, *(e for e in entries if not e.scene)))) if new else Counter()
+    counts = Counter(map(_likeness, chain(new, (e for e in entries if not e.scene)))) if new else Counter()
     return {likeness for likeness, count in counts.items() if count > 1}
 
 

@@ -1,10 +1,11 @@
 """A store's models over its life: the first fit, later fits that change every code, and new scales."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -223,12 +224,13 @@ class Fitter:
         return Encoding(self.writer, self.tasks, models, kept, self.options, self.progress)
 
     def _coded(self, scales: Collection[int]) -> list[Entry]:
-        entries = sorted(self.writer.entries.items())
-        return [entry for _, entry in entries if any(entry.coding(scale).key for scale in scales)]
+        return self._entries(lambda entry: any(entry.coding(scale).key for scale in scales))
 
     def _lacking(self, scale: int) -> list[Entry]:
-        entries = sorted(self.writer.entries.items())
-        return [entry for _, entry in entries if entry.state != "failed" and len(entry.codings) <= scale]
+        return self._entries(lambda entry: entry.state != "failed" and len(entry.codings) <= scale)
+
+    def _entries(self, wanted: Callable[[Entry], bool]) -> list[Entry]:
+        return sorted(filter(wanted, self.writer.entries.values()), key=attrgetter("slide_id"))
 
 
 def _completed(fitted: dict[int, Fitted], recipe: Recipe, scales: Collection[int]) -> dict[int, Fitted]:

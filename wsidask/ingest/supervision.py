@@ -1,6 +1,6 @@
 """The labels that a supervised hash learns from. A store remembers them, so every fit learns the same."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from wsidask.catalogue.entry import Entry, columns_of
@@ -24,7 +24,7 @@ class Supervision:
     def gather(
         cls,
         model: Model,
-        entries: Collection[Entry],
+        entries: Iterable[Entry],
         column: str | None,
         annotations: Location | None,
         options: StorageOptions | None,
@@ -35,6 +35,7 @@ class Supervision:
             return cls()
         if model.settings.get(ANNOTATED) and not annotations:
             return cls(lacks_annotations=True)
+        entries = list(entries)
         metadata = {entry.slide_id: entry.metadata for entry in entries}
         column = label_column(columns_of(entries), column or model.settings.get(COLUMN) or None)
         settings = {COLUMN: column or "", ANNOTATED: "yes" if annotations else ""}
