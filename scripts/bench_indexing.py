@@ -32,6 +32,8 @@ class Run(NamedTuple):
     wall_s: float
     cpu_s: float
     tiles: int
+    store_bytes: int
+    segment_bytes: int
 
     @property
     def ms(self):
@@ -50,7 +52,9 @@ def index(source, *options, workers=1):
         command = ["index", source, "--store", store, "--workers", workers, *options]
         before, started = cpu_s(), time.perf_counter()
         subprocess.run([sys.executable, "-m", "wsidask", *map(str, command)], check=True, capture_output=True)
-        return Run(time.perf_counter() - started, cpu_s() - before, wsidask.open(store).status()["tiles"])
+        times, status = (time.perf_counter() - started, cpu_s() - before), wsidask.open(store).status()
+        size = sum(path.stat().st_size for path in Path(store).rglob("*") if path.is_file())
+        return Run(*times, status["tiles"], size, status["bytes"])
 
 
 def copies(path, count):
@@ -92,14 +96,32 @@ def headline(folder, data):
     print(f"100,000 slides of 5,000 tiles: {one.cpu_s / one.tiles * 5e8 / 3600:.0f} core-hours")
 
 
+def scales(folder, data):
+    """What the default's second scale adds. Runs alternate, and the quickest of each kind counts."""
+    for name, shape, count in ("typical.svs", TYPICAL, 8), ("jpeg-0.25.svs", SLIDES["jpeg-0.25.svs"], 40):
+        archive = copies(mosaic.build(folder / name, data, **shape), count)
+        pairs = [(index(archive, "--tile-mpp", 1), index(archive)) for _ in range(2)]
+        one, two = (min(runs, key=lambda run: run.cpu_s) for runs in zip(*pairs, strict=True))
+        added = [f"{field} {getattr(two, field) / getattr(one, field) - 1:+.1%}" for field in Run._fields]
+        print(f"{count} x {name}: one scale: {one}; two: {', '.join(added)}")
+
+
+def pictures(folder, data):
+    """Folders of distinct small pictures, cut at random from the fields."""
+    fields, random = mosaic.read_fields(data)[..., ::-1], np.random.default_rng(0)
+    for side_px in 96, 512:
+        (pictures := folder / f"pictures-{side_px}").mkdir(exist_ok=True)
+        for number, (y, x) in enumerate(
+            random.integers(0, np.subtract(fields.shape[:2], side_px), (4000, 2))
+        ):
+            if not (path := pictures / f"{number}.png").exists():
+                cv2.imwrite(str(path), fields[y : y + side_px, x : x + side_px])
+        print(f"4,000 PNGs of {side_px} px: {index(pictures, '--mpp', 1, '--tile-px', min(side_px, 256))}")
+
+
 def formats(folder, data):
     for name, count in ("jpeg-0.25.svs", 60), ("jpeg2000-0.5.svs", 120), ("jpeg-0.5.ndpi", 80):
         print(f"{count} x {name}: {index(copies(mosaic.build(folder / name, data, **SLIDES[name]), count))}")
-    for side_px in 96, 512:
-        path = folder / f"{side_px}.png"
-        cv2.imwrite(str(path), mosaic.read_fields(data)[:side_px, :side_px, ::-1])
-        run = index(copies(path, 4000), "--mpp", 1, "--tile-px", min(side_px, 256))
-        print(f"4,000 images of {side_px} px: {run}")
 
 
 def encoders(folder, data):
@@ -123,7 +145,7 @@ def compare_with_bucket(folder, data, count):
         pipe, far_end = context.Pipe()
         context.Process(target=serve_proxy, args=(endpoint, far_end), daemon=True).start()
         cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {min(cores)})  # Or a remote run's second lane would gain a core.
+        os.sched_setaffinity(0, {min(cores)})  # Or a remote run's other decoders would gain a core.
         local = index(copies(path, count))
         remote = index("s3://slides", "--storage-option", f"endpoint_url={pipe.recv()['endpoint_url']}")
         os.sched_setaffinity(0, cores)
@@ -136,4 +158,4 @@ def compare_with_bucket(folder, data, count):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, headline, formats, encoders, bucket)
+    run_parts(__doc__, headline, scales, formats, pictures, encoders, bucket)
