@@ -128,7 +128,9 @@ def _judged(source: Version, query: Query, pixels: Pixels | None) -> Query:
     snapshot, model = source.snapshot, source.snapshot.model
     if query.own:
         return query
-    if is_foreign(model, query.features, pixels, own_fit=bool(snapshot.manifest.fits[snapshot.scale].slides)):
+    # Statistics that a scale has borrowed from another suit only a picture whose resolution they chose.
+    by_features = query.mpp_found or bool(snapshot.manifest.fits[snapshot.scale].slides)
+    if is_foreign(model, query.features, pixels, by_features):
         note = "The query is unlike all tissue that this archive was fitted on, so the hits mean little."
         return replace(query, foreign=True, notes=(note, *query.notes))
     if model.typicality is None:

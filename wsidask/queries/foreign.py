@@ -13,14 +13,11 @@ _ORDINARY = 1.5
 
 
 def is_foreign(
-    model: Model, features: NDArray[np.float32], pixels: Pixels | None = None, own_fit: bool = True
+    model: Model, features: NDArray[np.float32], pixels: Pixels | None = None, by_features: bool = True
 ) -> bool:
-    """Judged by its tiles' features where the fit kept statistics, and by its colours if it has pixels.
-
-    Statistics that a scale has borrowed from another are not its `own_fit`, and say nothing of its tissue.
-    """
+    """Judged by its tiles' features where the fit kept statistics, and by its colours if it has pixels."""
     contrast = 1.0 if pixels is None else stain_contrast(pixels)
-    if model.typicality is None or not own_fit:
+    if model.typicality is None or not by_features:
         return not _GREY < contrast < _GAUDY
     limit = model.typicality.most_oddness(len(features)) if _PALE < contrast < _GAUDY else _ORDINARY
     return model.typicality.oddness(features) > limit
