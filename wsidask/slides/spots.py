@@ -54,18 +54,18 @@ def judge_spots(pixels: Pixels) -> Spots:
     is_pinker_than_around = cv2.morphologyEx(tint, cv2.MORPH_TOPHAT, _SQUARE_5) > 4 + allowance
 
     ink = _spot_counts(is_black | is_green_or_blue)
-    eosin = _spot_counts((pink >= 30) & (pink >= violet // 2) & (cv2.subtract(green, blue) < pink // 4)) >= 8
     faint = _spot_counts((is_pink | is_pinker_than_around) & (detail >= FAINT_CONTRAST)) > 0
     clear = (_spot_counts(detail >= CLEAR_CONTRAST) > 2) & (ink < 14)
     # The edges of strokes look like detail, so faint detail counts only away from ink.
     clean = ~_morph(ink >= 3, cv2.MORPH_DILATE)
     speckled = (faint & clean) | _morph(clear, cv2.MORPH_OPEN)
-    grey, dirt = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _spot_counts(detail >= DIRT_CONTRAST) > 0
     # Closing fills gaps. Opening then drops what is thin: dust, scratches and the coverslip's edge.
     filled = _morph(speckled, cv2.MORPH_CLOSE)
-    if not filled.all():
-        filled |= _mesh(grey, clean, dirt)
-    tissue = eosin | _morph(filled, cv2.MORPH_OPEN)
+    if filled.all():
+        return Spots(filled, lambda: ~filled)
+    grey, dirt = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), _spot_counts(detail >= DIRT_CONTRAST) > 0
+    eosin = _spot_counts((pink >= 30) & (pink >= violet // 2) & (cv2.subtract(green, blue) < pink // 4)) >= 8
+    tissue = eosin | _morph(filled | _mesh(grey, clean, dirt), cv2.MORPH_OPEN)
     return Spots(tissue, partial(_uneven, grey, clean & ~tissue, dirt))
 
 
@@ -101,6 +101,5 @@ def _morph(spots: Flags, operation: int, square: Any = _SQUARE_3) -> Flags:
 
 def _spot_counts(flags: Flags) -> Any:
     """How many of each spot's 16 pixels are set. Four bytes at a time are added as one word."""
-    words = flags.view(np.uint32)
-    columns = words[0::4] + words[1::4] + words[2::4] + words[3::4]
+    columns = flags.view(np.uint32).reshape(len(flags) // SPOT_PX, SPOT_PX, -1).sum(axis=1, dtype=np.uint32)
     return (columns * 0x01010101 >> 24).astype(np.uint8)
