@@ -8,7 +8,7 @@ import numpy as np
 
 from wsidask import labels as labelling
 from wsidask.archive.archive import Archive
-from wsidask.archive.searching import SearchOptions
+from wsidask.archive.options import SearchOptions
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.evaluation.labelled_queries import WHOLE, draw

@@ -8,7 +8,7 @@ import numpy as np
 
 from wsidask.archive.archive import Archive
 from wsidask.archive.hits import Hit, Hits
-from wsidask.archive.searching import SearchOptions
+from wsidask.archive.options import SearchOptions
 from wsidask.evaluation import metrics
 from wsidask.evaluation.labelled_queries import LabelledQuery
 from wsidask.evaluation.outcome import Outcome
