@@ -17,6 +17,7 @@ _RANKING_RIDGE = 150.0
 _SAMPLE_WEIGHT = 5.0  # The archive's sample counts as this many marks of one tile,
 _SAMPLE_SHARE = 0.25  # plus this share of the unlike marks' weight.
 _LEAST_VARIANCE = 0.5  # of the archive's: what one marked tile is taken to have, though it shows none
+_UNSEEN_VARIANCE = 1.5  # of the marks' own, which the regression has partly fitted away
 _MOST_CHANCE = 0.7  # the largest part of the gap between the two kinds that may be put down to chance
 _TYPICAL_LOG_ODDS = 2.0  # of the score of a typical like tile
 
@@ -93,7 +94,7 @@ def _separate(like: Moments, unlike: Moments, unmarked: Moments, archive: Moment
 
     def by_chance(marks: Moments, weight: float) -> float:
         """How much farther from the boundary the marks lie than new tiles of their kind will."""
-        variance = marks.weight * marks.covariance + _LEAST_VARIANCE * archive.covariance
+        variance = _UNSEEN_VARIANCE * marks.weight * marks.covariance + _LEAST_VARIANCE * archive.covariance
         return float(min(np.sum(inverse * variance) / weight**2, _MOST_CHANCE * gap))
 
     near = slopes @ like.mean - by_chance(like, like.weight)
