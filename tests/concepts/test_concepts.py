@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import wsidask
-from tests.concepts.planted import LIKE, UNLIKE, box, is_sought, name, noisy, planted_archive
+from tests.concepts.planted import LIKE, SOUGHT, UNLIKE, box, is_sought, name, noisy, planted_archive
 from tests.support import running_cluster
 from wsidask import CodeMatrix
 from wsidask.errors import InputError
@@ -160,6 +160,15 @@ def test_whole_slides_can_be_refined(archive):
     hits = archive.search(slide=name(4), k=4, like=name(9), unlike=[name(10), name(1)])
     assert {int(hit.slide_id[-2:]) % 3 for hit in hits} == {0}  # the other kind of the like slide
     assert (hits[0].width, hits[0].height) == (8 * 256, 6 * 256)
+
+
+def test_a_refined_long_query_finds_its_tissue_upright(tmp_path):
+    rng, upright = np.random.default_rng(0), np.indices((12, 12))[1] == 5
+    pairs = [(f"other-{n}", CodeMatrix(noisy(np.full((12, 12), 1 + n % 3), rng))) for n in range(6)]
+    pairs.append(("core", CodeMatrix(noisy(np.full((12, 12), SOUGHT), rng), upright)))
+    archive = wsidask.index_codes(pairs, tmp_path / "store.zarr")
+    query = CodeMatrix(noisy(np.full((1, 8), SOUGHT), rng))
+    assert archive.search(query, unlike=wsidask.Region("other-0", 0, 0, 256, 256))[0].slide_id == "core"
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ _FOR_QUERIES = ("distance", "proposals", "effort", "sample", "min_strength", "re
 def search_concept(source: Version, concept: Concept, options: Search) -> Hits:
     """The windows whose tiles score highest on average, other than those that were marked."""
     for name in _FOR_QUERIES:
-        if getattr(options, name, None) not in (None, (), [], getattr(Search, name, None)):
+        if getattr(options, name) != getattr(Search, name):
             raise InputError(f"--{name.replace('_', '-')} needs a query, and does not apply to a concept")
     if options.size is not None and options.size not in range(1, MAX_WINDOW_SIDE + 1):
         raise InputError(f"size must be a whole number from 1 to {MAX_WINDOW_SIDE}, not {options.size!r}")

@@ -14,7 +14,7 @@ from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
 from wsidask.archive.options import Search
 from wsidask.archive.queries import QueryLike, resolve
-from wsidask.archive.searching import run_search
+from wsidask.archive.searching import run_search, with_strength
 from wsidask.archive.teaching import background_of
 from wsidask.archive.version import Version
 from wsidask.concepts.learning import Mark, learn_ranking
@@ -46,6 +46,8 @@ def answer(
     if options.size is not None:
         raise InputError("--size is for a concept; the hits of a query have its size")
     query = resolve(source, given, mpp, options.tile_mpp)
+    if (like or unlike) and options.rerank:
+        raise InputError("marks and --rerank each put the hits in order; give one or the other")
     if like or unlike:
         return _refine(source, query, options, like, unlike, mpp)
     return run_search(source, query, options)
@@ -84,9 +86,9 @@ def _refine(
     hits["slide"] = found.hits["slide"][places]
     for side in "row", "column":
         hits[side] += found.hits[side][places]
-    columns = {"strength": [None] * len(hits), "score": scores[places].clip(0, 1).tolist()}
+    columns = {"score": scores[places].clip(0, 1).tolist()}
     ranking = Ranking(Found(hits, found.proposals), "refined", (*query.notes, *scope.notes), columns)
-    return Hits(source, query, options, ranking)
+    return Hits(source, query, options, with_strength(source, query, options, ranking))
 
 
 def _shapes(query: CodeMatrix, turn: bool) -> Any:

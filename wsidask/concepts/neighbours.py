@@ -23,12 +23,12 @@ def spread_marks(marks: Sequence[Mark], windows: Sequence[Codes], scores: Floats
     """New scores for the windows, which solve: new = trust * neighbours' mean + (1 - trust) * old.
 
     A like mark stays at 1 and an unlike one at 0. The neighbours of a few tiles are largely chance, so
-    trust is n² / (n² + 4) for a window of n tiles.
+    trust is n² / (n² + 8) for a window of n tiles.
     """
     samples = [evenly(codes, _MOST_TILES) for codes in (*(mark.codes for mark in marks), *windows)]
     links = _links(_distances(samples))[len(marks) :]
     squares = np.array([len(codes) for codes in samples[len(marks) :]]) ** 2
-    trust = squares / (squares + 4)
+    trust = squares / (squares + 8)
     links *= (trust / links.sum(1))[:, None]
     known = links[:, : len(marks)] @ [mark.like for mark in marks] + (1 - trust) * scores
     return np.asarray(np.linalg.solve(np.eye(len(windows)) - links[:, len(marks) :], known), np.float64)

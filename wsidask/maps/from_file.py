@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from wsidask.errors import InputError, NoTissueError, SlideError
 from wsidask.maps.descriptors import Reference
 from wsidask.maps.result import SimilarityMap
-from wsidask.matrix import Window
+from wsidask.matrix import Window, bounding_window, grid_shape
 from wsidask.recipe import Recipe
-from wsidask.region import Region, bounding_window, grid_shape
+from wsidask.region import Region
 from wsidask.slides import Slide, Tiling, image_slide, open_slide
 from wsidask.storage import Location, StorageOptions, public_url
 
