@@ -76,8 +76,8 @@ def test_a_new_case_is_compared_kept_and_handed_on(browser, serve, archive, tmp_
         page.locator("#hits .keep").nth(1).click()
         expect(page.locator("#panel-review")).to_have_text("Review (2)")
         page.click("#panel-review")
-        with page.expect_response("**/review/note"):
-            page.locator("#kept textarea").nth(1).fill(f"Like ours {MARKUP}")
+        page.locator("#kept textarea").nth(1).fill(f"Like ours {MARKUP}")
+        expect(page.locator("#kept .author").nth(1)).to_contain_text("Saved")
         page.click("#review-link")
         link = page.input_value("#prompt-value")
 

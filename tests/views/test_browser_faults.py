@@ -169,14 +169,23 @@ def test_the_page_reconnects(page):
     settle(page)
 
 
-def test_a_long_outage_hides_what_cannot_be_confirmed(page):
+def test_a_long_outage_hides_what_cannot_be_confirmed_and_loses_no_note(page, ask):
     search_box(page, *BOX)
+    page.locator("#hits .keep").first.click()
+    answer_prompt(page, "Board")
+    expect(page.locator("#message")).to_contain_text("Kept in “Board”")
+    page.click("#panel-review")
+    page.locator("#kept textarea").wait_for()
     page.context.set_offline(True)
+    page.fill("#kept textarea", "typed with no network")
+    expect(page.locator("#kept .author")).to_have_text("Not saved yet")
     page.evaluate("() => { const now = Date.now; Date.now = () => now() + 60000; }")
     expect(page.locator("body")).not_to_contain_text(re.compile(r"\.tiff|patient-"))
     page.context.set_offline(False)
-    expect(page.locator("#hits .tile").first).to_be_visible()
+    expect(page.locator("#kept .author")).to_contain_text("Saved")
     settle(page)
+    [item] = ask("/api/review", review=page.evaluate("history.state.review")).json["items"]
+    assert item["note"] == "typed with no network"
 
 
 def test_a_reload_keeps_a_snapshot_and_its_map(page, folder, tmp_path):

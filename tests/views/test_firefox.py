@@ -55,6 +55,7 @@ def test_a_new_case_is_drawn_on_compared_and_kept(firefox, viewer, archive, tmp_
     write_slide(case, draw_tissue("glands", 1100, 800, 20), mpp=1.0)
     firefox.navigate(viewer.link)
     find("#left .leaflet-tile-loaded")
+    find("#tab-outside").click()
     each("#slide-file", "one.hidden = false")  # Marionette types only into what can be seen.
     find("#slide-file").send_keys(str(case))
     expect("#left .title", ["case.tiff"])
@@ -82,7 +83,7 @@ def test_a_new_case_is_drawn_on_compared_and_kept(firefox, viewer, archive, tmp_
     expect("#panel-review", ["Review (1)"])
     find("#panel-review").click()
     find("#kept textarea").send_keys("Like ours" + Keys.TAB)
-    wait_until(lambda: each("#kept textarea", "one.defaultValue") == ["Like ours"], 30)
+    wait_until(lambda: each("#kept .author")[0].startswith("Saved"), 30)
 
     firefox.refresh()
     expect("#kept .name", names[:1])

@@ -30,7 +30,7 @@ def test_every_hit_shows_its_own_pixels_and_place(hits, folder, tmp_path):
         original = tifffile.imread(hit.url)[hit.y : hit.y + hit.height, hit.x : hit.x + hit.width]
         assert alike(page.pictures(f"Hit {hit.rank}")[0], original)
         assert {side: int(outline[side]) for side in ("x", "y", "width", "height")}.items() <= hit.items()
-        assert f"strength {hit.strength:.2f}{' (weak)' * hit.weak} · distance {hit.distance:.2f}" in page.text
+        assert f"strength {hit.strength:.2f}{' (weak)' * hit.weak} distance {hit.distance:.2f}" in page.text
     [query] = page.pictures("The query")
     assert alike(query, tifffile.imread(folder / "slides" / "a.tiff")[:512, 256:768])
     assert len(page.find("div", **{"class": "frame again"})) == len(hits)

@@ -58,13 +58,13 @@ def warning(hits: Hits) -> str:
     return "Nothing close: every hit is weak." if hits and all(hit.weak for hit in hits) else ""
 
 
-def figures(values: Mapping[str, float | None], weak: bool) -> str:
-    """A hit's numbers in one line, strength first."""
+def figures(values: Mapping[str, float | None], weak: bool) -> list[str]:
+    """A hit's numbers in words, strength first."""
     phrases = [
         f"{name} {value:.2f}{' (weak)' * (weak and name == 'strength')}"
         for name, value in sorted(numbers(values).items(), key=lambda figure: figure[0] != "strength")
     ]
-    return " · ".join(phrases + ["not re-ranked"] * (values.get("reranked") is False))
+    return phrases + ["not re-ranked"] * (values.get("reranked") is False)
 
 
 def numbers(values: Mapping[str, float | None]) -> dict[str, float]:

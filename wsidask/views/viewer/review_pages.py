@@ -49,7 +49,7 @@ class KeptHit(NamedTuple):
 
 def kept_hits(service: Service, review: Collection) -> list[KeptHit]:
     return [
-        KeptHit(id, item, _locate(service, item.region), item.query and _locate(service, item.query))
+        KeptHit(id, item, _locate(service, item.region), _locate(service, item.query) if item.query else None)
         for id, item in service.saved.items(review).items()
     ]
 

@@ -78,7 +78,7 @@ def keep(visit: Visit, asked: Keeping) -> dict[str, Any]:
     with service.unchanged():
         if not (hit := anchored(service, asked.hit)).content:
             raise InputError("a review keeps hits, and those lie on the archive's slides")
-        query = asked.query and anchored(service, asked.query)
+        query = anchored(service, asked.query) if asked.query else None
         service.saved.add(
             collection, [Item(hit, visit.user, query=query, figures=asked.figures, note=asked.note)]
         )

@@ -161,7 +161,9 @@ def _decode(service: Service, upload: bytes, mpp: float | None) -> tuple[Pixels,
         try:
             with open_slide(file) as slide:
                 examples.check_picture(service, slide, mpp)
-                return pictures.read(slide, pictures.whole(slide), max(pictures.whole(slide))), slide.mpp
+                return pictures.read(
+                    slide, pictures.whole(slide), max(slide.width_px, slide.height_px)
+                ), slide.mpp
         except SlideError as error:
             raise InputError(f"cannot read the picture: {error}") from None
 

@@ -41,7 +41,7 @@ export function openHit(card) {
   const query = state.panel === "review" ? card.query : state.answer.value?.query_card;
   const left = query ? view(query) : null;
   const stays = state.right && same(state.left?.place, left?.place);
-  (stays ? update : step)({ right: view(card), tool: null, ...(stays || { left, mpp: null }) });
+  (stays ? update : step)({ right: view(card), tool: null, notice: "", ...(stays || { left, mpp: null }) });
 }
 
 export function stepHits(by) {

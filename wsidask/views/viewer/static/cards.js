@@ -62,5 +62,5 @@ export const label = (text, colour) => element("span", { className: `label c${co
 export const caption = (card) => [
   card.label && label(card.label, card.colour),
   element("span", { className: "name" }, card.name),
-  card.summary && element("span", { className: "soft figures" }, card.summary),
+  element("span", { className: "soft figures" }, ...card.summary.map((phrase) => element("span", {}, phrase))),
 ];

@@ -79,7 +79,7 @@ watch(
 watch(
   ({ answer, archive }) => [answer.value, archive.value?.label_column],
   (answer, labelColumn) => {
-    const { query_card: query, tally = [], cards = [], notes = [], method = {} } = answer ?? {};
+    const { query_card: query, tally = [], cards = [], method = {} } = answer ?? {};
     $("summary").hidden = !answer;
     show($("warning"), answer?.warning);
     $("query").hidden = !query;
@@ -91,7 +91,7 @@ watch(
       });
       return element("div", {}, open, name);
     });
-    $("votes").hidden = !tally.length;
+    $("votes").hidden = !tally.length || answer.route === "suggested";
     $("tally").replaceChildren(...tally.map((row, colour) => tallyRow(row, colour, tally[0].weight || 1)));
     const unlabelled = cards.filter((card) => !card.label).length;
     show($("unlabelled"), unlabelled ? `No ${labelColumn} for ${counted(unlabelled, "hit")}.` : "");
@@ -99,13 +99,20 @@ watch(
     $("method").replaceChildren(
       ...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]),
     );
-    $("notes").replaceChildren(...notes.map((note) => element("p", { className: "note" }, inViewersWords(note))));
     const colour = (card) => tally.findIndex((row) => row.label === card.label);
     list(
       $("hits"),
       cards.map((card, place) => ({ ...card, rank: place + 1, colour: colour(card) })),
       hitTile,
     );
+  },
+);
+
+watch(
+  ({ answer, concept }) => [answer.value?.notes, concept.value?.accuracy],
+  (notes = [], accuracy = "") => {
+    const shown = notes.filter((note) => note !== accuracy).map(inViewersWords);
+    $("notes").replaceChildren(...shown.map((note) => element("p", { className: "note" }, note)));
   },
 );
 

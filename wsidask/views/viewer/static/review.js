@@ -4,14 +4,14 @@ import { openHit, openQuery, selectedCard, task } from "./actions.js";
 import { caption, picture } from "./cards.js";
 import { $, button, counted, element, list, prompt, same, sentence, show } from "./dom.js";
 import { poll } from "./loading.js";
+import { notesSaved, writeNote } from "./notes.js";
 import { download, post } from "./server.js";
 import { state, step, update, watch } from "./state.js";
 
-const TYPING_MS = 700;
-
 async function edit(verb, values) {
-  await post(`review/${verb}`, { review: state.review, ...values });
+  const review = await post(`review/${verb}`, { review: state.review, ...values });
   await poll();
+  return review;
 }
 
 /** Make the review that hits are kept in from now on. False if the user cancels. */
@@ -28,7 +28,8 @@ export const keep = task("Keeping the hit", async (card) => {
   if (keptItem(state, card)) return step({ panel: "review" });
   const query = state.answer.value.query_card?.place;
   if ((!state.review || state.kept.error?.status === 404) && !(await create())) return;
-  await edit("keep", { hit: card.place, query, figures: card.figures });
+  const { name } = await edit("keep", { hit: card.place, query, figures: card.figures });
+  update({ notice: `Kept in “${name}”.` });
 });
 
 export function openReview(review) {
@@ -43,8 +44,6 @@ export const deleteSaved = task("Deleting", async (kind, { id, name }) => {
   await poll();
 });
 
-const saveNote = task("Saving the note", (review, item, note) => edit("note", { review, item, note }));
-
 const drop = task("Taking the hit out", async (id) => {
   const { note } = state.kept.value.items.find((item) => item.id === id);
   if (note && (await prompt("Take this hit and its note out of the review?", { action: "Take out" })) === null) return;
@@ -53,16 +52,7 @@ const drop = task("Taking the hit out", async (id) => {
 
 function build({ review, number, ...card }) {
   const note = element("textarea", { rows: 3, maxLength: 10_000, placeholder: "Note", ariaLabel: "Note" });
-  let timer;
-  const save = () => {
-    clearTimeout(timer);
-    if (note.value !== note.defaultValue) saveNote(review, card.id, note.value);
-  };
-  note.onchange = save;
-  note.oninput = () => {
-    clearTimeout(timer);
-    timer = setTimeout(save, TYPING_MS);
-  };
+  note.oninput = () => writeNote(review, card.id, note.value);
   const query = card.query && button(`for ${card.query.name}`, () => openQuery(card.query), { className: "link" });
   return element(
     "article",
@@ -76,7 +66,10 @@ function build({ review, number, ...card }) {
 }
 
 $("review-new").onclick = task("Making the review", create);
-$("review-report").onclick = task("Saving the report", () => download("review/report", { review: state.review }));
+$("review-report").onclick = task("Saving the report", async () => {
+  await notesSaved();
+  await download("review/report", { review: state.review });
+});
 $("review-rename").onclick = task("Renaming", async () => {
   const name = await prompt("Rename the review", { label: "Name ", action: "Rename", value: state.kept.value.name });
   if (name) await edit("rename", { name });
@@ -112,13 +105,18 @@ watch(
       number: place + 1,
     }));
     list($("kept"), cards, build);
-    for (const [place, { note, user, time }] of items.entries()) {
+  },
+);
+
+watch(
+  ({ kept, drafts }) => [kept.value, drafts],
+  (review, drafts) => {
+    for (const [place, { id, note, user, time }] of (review?.items ?? []).entries()) {
       const tile = $("kept").children[place];
-      const field = tile.querySelector("textarea");
-      // Text that is being written, or that could not be saved, is not overwritten.
-      if (field.value === field.defaultValue) field.value = note;
-      field.defaultValue = note;
-      tile.querySelector(".author").textContent = [user, new Date(time).toLocaleString()].filter(Boolean).join(", ");
+      const [field, text] = [tile.querySelector("textarea"), drafts[id]?.note ?? note];
+      if (field.value !== text) field.value = text;
+      const saved = ["Saved", new Date(time).toLocaleString(), user && `by ${user}`].filter(Boolean).join(" ");
+      tile.querySelector(".author").textContent = drafts[id] ? "Not saved yet" : saved;
     }
   },
 );
@@ -126,8 +124,13 @@ watch(
 watch(
   (now) => [now.kept.value, now.panel === "review" && selectedCard(now)],
   (review, selected) => {
-    for (const [place, item] of (review?.items ?? []).entries())
+    for (const [place, item] of (review?.items ?? []).entries()) {
       $("kept").children[place].ariaCurrent = item === selected;
-    $("kept").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    }
   },
+);
+
+watch(
+  ({ right }) => [right?.place],
+  () => $("kept").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" }),
 );

@@ -22,7 +22,17 @@ const CHOSEN = {
 };
 
 /** What lasts only as long as the page. `loading.js` adds what comes from the server. */
-const PASSING = { server: null, outage: "", shown: 50, uploads: 0, tool: null, task: "", fault: "", notice: "" };
+const PASSING = {
+  server: null,
+  outage: "",
+  shown: 50,
+  uploads: 0,
+  drafts: {},
+  tool: null,
+  task: "",
+  fault: "",
+  notice: "",
+};
 
 export let state = { ...CHOSEN, ...PASSING };
 
@@ -47,7 +57,8 @@ export function resume() {
   const review = /^review=(\w+)$/.exec(text)?.[1];
   const named = review ? { review, panel: "review" } : text && { left: { slide: text }, right: null, mpp: null };
   const changes = Object.entries(history.state ?? named ?? {}).filter(([name, value]) => !same(value, state[name]));
-  update(Object.fromEntries(changes));
+  const restored = Object.fromEntries(changes);
+  update({ ...restored, review: restored.review ?? state.review }); // Back does not close the review.
   record("replaceState");
 }
 
