@@ -23,7 +23,7 @@ MARKS = 100
 RIVAL_SLIDES = 5000
 
 
-def seconds(work, repeats=5):
+def seconds(work, repeats=3):
     """The median time, after a first call that compiles and checks."""
     work()
     times = []
@@ -52,7 +52,7 @@ def rival_seconds(archive, like, unlike):
         return np.count_nonzero(scores > 0), scores.argmax()
 
     with threadpool_limits(1), ThreadPoolExecutor(THREADS) as pool:
-        taken = seconds(lambda: list(pool.map(measure, slides)), 3)
+        taken = seconds(lambda: list(pool.map(measure, slides)))
     return taken * archive.status()["tiles"] / sum(map(len, slides))
 
 
@@ -60,8 +60,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("store", type=Path)
     parser.add_argument("--slides", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=0, help="of the simulation")
     options = parser.parse_args()
-    simulator = Simulator()
+    simulator = Simulator(options.seed)
     if not options.store.exists():
         wsidask.index_codes(simulator.archive(options.slides), options.store)
     archive = wsidask.open(options.store)
@@ -71,9 +72,12 @@ def main():
     like = archive.search(query, k=MARKS // 2, per_slide=1)
     unlike = [hit for other in others for hit in archive.search(other, k=MARKS // 10, per_slide=1)]
     concept = archive.learn(like, unlike)
+    regions = [[hit.to_region() for hit in hits] for hits in (like, unlike)]
     works = {
         f"learn from {MARKS} marks of 3 x 3 tiles": lambda: archive.learn(like, unlike),
+        "learn from the same as regions": lambda: archive.learn(*regions),
         "measure": lambda: archive.measure(concept),
+        "measure, and make a DataFrame": lambda: archive.measure(concept).to_pandas(),
         "search by concept, 3 x 3 tiles": lambda: archive.search(concept),
         "search by concept, single tiles": lambda: archive.search(concept, size=1),
         "refine with 20 marks": lambda: archive.search(query, like=like[:10], unlike=unlike[::5]),

@@ -88,6 +88,13 @@ def test_suggestions_are_uncertain_new_and_from_many_patients(archive, concept):
     assert (grown.name, len(grown.examples)) == ("sought", 20)
 
 
+def test_hits_teach_what_their_regions_do(archive):
+    like, unlike = (archive.search(box(4, 0, column, 2, 2)) for column in (0, 6))
+    assert archive.learn(like, unlike) == archive.learn(
+        *([h.to_region() for h in hits] for hits in (like, unlike))
+    )
+
+
 def test_a_file_gives_the_same_concept_and_holds_no_codes(archive, concept, tmp_path):
     concept.save(tmp_path / "concept.json")
     text = (tmp_path / "concept.json").read_text()

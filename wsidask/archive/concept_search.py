@@ -1,7 +1,6 @@
 """Hits that a classifier finds: for a concept, for a query with marks, and as tiles to mark next."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,18 +11,18 @@ from numpy.typing import NDArray
 
 from wsidask.archive.concept import MAX_WINDOW_SIDE, Concept
 from wsidask.archive.eligibility import Scope, scope_of
-from wsidask.archive.finding import only
 from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, recall
 from wsidask.archive.options import Search
 from wsidask.archive.teaching import Applied, apply_concept, background_of
 from wsidask.archive.version import Version
+from wsidask.archive.window_codes import window_codes
 from wsidask.concepts.asking import most_informative
 from wsidask.concepts.classifier import Classifier
-from wsidask.concepts.scan import best_windows, cheapest, cut_windows
+from wsidask.concepts.scan import best_windows, cheapest
 from wsidask.concepts.windows import WINDOW_FIELDS, Sought
 from wsidask.errors import InputError
-from wsidask.matrix import CodeMatrix, Window
+from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query
 from wsidask.search import MAX_K, Found, capped
 from wsidask.search.request import HIT
@@ -104,17 +103,6 @@ def find_windows(source: Version, sought: Sought, count: int, scope: Scope) -> F
         return Found(hits, int(source.snapshot.tiles @ eligible), exact=True)
 
     return capped(find, count, scope.caps, scope.eligible)
-
-
-def window_codes(source: Version, found: Found) -> list[CodeMatrix]:
-    """The codes of each hit's window, read where the shards are."""
-    places = [(number, Window(*sides)) for number, *sides in found.hits[list(WINDOW_FIELDS[1:])].tolist()]
-    wanted = defaultdict(list)
-    for number, window in places:
-        wanted[number].append(window)
-    shares = source.over_shards(partial(cut_windows, dict(wanted)), only(source, wanted))
-    codes = {place: matrix for share in shares for place, matrix in share.items()}
-    return [codes[place] for place in places]
 
 
 def _scored(classifier: Classifier, found: Found, distances: Any, route: str) -> Ranking:

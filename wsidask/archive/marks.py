@@ -8,8 +8,10 @@ import numpy as np
 
 from wsidask.archive.concept import Cells, Example
 from wsidask.archive.hits import Hit
+from wsidask.archive.marked_files import expand_files
 from wsidask.archive.queries import QueryLike, resolve
 from wsidask.archive.version import Version
+from wsidask.archive.window_codes import read_windows
 from wsidask.catalogue.entry import Entry
 from wsidask.concepts.learning import Mark
 from wsidask.concepts.scan import evenly
@@ -63,12 +65,13 @@ def resolve_examples(
 
     `slide` is where a bare annotation lies.
     """
-    from wsidask.archive.marked_files import expand_files
-
-    resolved = []
-    for given, is_like, drawn in expand_files(source, like, unlike, label):
+    examples, resolved = expand_files(source, like, unlike, label), []
+    if examples and isinstance(first := examples[0].example, Hit) and first.tile_mpp in source.scales:
+        tile_mpp = tile_mpp or first.tile_mpp
+    stored = _stored_hits(source.at(tile_mpp), [one.example for one in examples]) if tile_mpp else {}
+    for place, (given, is_like, drawn) in enumerate(examples):
         try:
-            query = resolve(source, _query_like(given, slide), mpp, tile_mpp)
+            query = stored.get(place) or resolve(source, _query_like(given, slide), mpp, tile_mpp)
         except NoTissueError as error:
             if not drawn:
                 raise NoTissueError(f"the example {_name(given)} cannot be used: {error}") from None
@@ -124,6 +127,23 @@ def marked_cells(source: Version, examples: Iterable[Example]) -> Numbers:
     return np.array([(number, *cell) for number, cells in numbered for cell in cells], np.int64).reshape(
         -1, 3
     )
+
+
+def _stored_hits(source: Version, examples: Sequence[Any]) -> dict[int, Query]:
+    """What `resolve` would give for the examples that are plain windows of this version, read all at once."""
+    hits = {
+        place: hit
+        for place, hit in enumerate(examples)
+        if isinstance(hit, Hit)
+        and (hit.tile_mpp, hit.angle) == (source.recipe.tile_mpp, 0)
+        and source.snapshot.by_id.get(hit.slide_id) == hit.entry
+    }
+    places = [(source.number(hit.entry), hit.window) for hit in hits.values()]
+    found = zip(hits.items(), places, read_windows(source, places), strict=True)
+    return {
+        place: Query(matrix, hit, own=hit.entry, tile_mpp=hit.tile_mpp, window=window)
+        for (place, hit), (_, window), matrix in found
+    }
 
 
 def _cells(source: Version, query: Query, most: int) -> Cells:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wsidask.archive.concept import Concept
-from wsidask.archive.concept_search import find_windows, search_concept, seeking, window_codes
+from wsidask.archive.concept_search import find_windows, search_concept, seeking
 from wsidask.archive.eligibility import scope_of
 from wsidask.archive.hits import Hits, Ranking
 from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
@@ -17,6 +17,7 @@ from wsidask.archive.queries import QueryLike, resolve
 from wsidask.archive.searching import run_search, with_strength
 from wsidask.archive.teaching import background_of
 from wsidask.archive.version import Version
+from wsidask.archive.window_codes import window_codes
 from wsidask.concepts.learning import Mark, learn_ranking
 from wsidask.concepts.neighbours import spread_marks
 from wsidask.errors import InputError

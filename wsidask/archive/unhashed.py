@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from wsidask.archive.concept_search import window_codes
 from wsidask.archive.hits import Ranking
 from wsidask.archive.options import Search
 from wsidask.archive.version import Version
+from wsidask.archive.window_codes import window_codes
 from wsidask.concepts.weighting import weighted_near
 from wsidask.queries.query import Query
 
