@@ -27,21 +27,20 @@ async def fetch(session, route, **values):
         return await response.read()
 
 
-async def search(session, query):
+async def picture(session, card, px):
+    part = "strip" if card["frame"]["strip"] else "box"
+    place = {"slide": card["name"], part: ",".join(map(str, card["frame"][part]))}
+    await fetch(session, "picture", px=px, **place)
+
+
+async def search(session, query, px):
     """The seconds until the hits have come, and until their pictures have."""
     started = time.perf_counter()
     async with session.post("api/search", json={"slide": query[0], "box": query[1], "k": HITS}) as response:
         answer = await response.json()
     found = time.perf_counter()
     assert len(answer["cards"]) == HITS
-    await asyncio.gather(
-        *(
-            fetch(
-                session, "picture", slide=card["name"], box=",".join(map(str, card["frame"]["box"])), px=256
-            )
-            for card in (answer["query_card"], *answer["cards"])
-        )
-    )
+    await asyncio.gather(*(picture(session, card, px) for card in (answer["query_card"], *answer["cards"])))
     return found - started, time.perf_counter() - started
 
 
@@ -63,15 +62,20 @@ async def measure(url, users, archive, rounds):
         for user in users
     ]
 
+    def drawn():
+        """A box whose sides are from 0.25 to 1.5 mm, and the pictures' size on a plain or a dense screen."""
+        sides_px = random.integers(500, 3000, 2).tolist()
+        return random_query(archive, random, sides_px), random.choice([256, 448]).item()
+
     async def work(session, pause_s):
         waits = []
         for _ in range(rounds):
             await asyncio.sleep(random.uniform(0, 2 * pause_s))
-            waits.append(await search(session, random_query(archive, random)))
+            waits.append(await search(session, *drawn()))
         return waits
 
     async def together():
-        return await asyncio.gather(*(search(session, random_query(archive, random)) for session in sessions))
+        return await asyncio.gather(*(search(session, *drawn()) for session in sessions))
 
     polls = [asyncio.create_task(poll(session)) for session in sessions]
     tell("the first searches after the start, all at one instant", await together())

@@ -63,11 +63,11 @@ def build_archive(folder, slides):
     return archive
 
 
-def random_query(archive, random):
-    """A slide's id, and a box of 1 x 1 mm in its tissue."""
+def random_query(archive, random, sides_px=(SIDE_PX, SIDE_PX)):
+    """A slide's id, and a box in its tissue."""
     entry = archive.entry(random.choice(sorted(archive.entries)).item())
     x, y = (random.uniform(0.2, 0.4, 2) * (entry.width_px, entry.height_px)).round().tolist()
-    return entry.slide_id, (x, y, SIDE_PX, SIDE_PX)
+    return entry.slide_id, (x, y, *sides_px)
 
 
 def main(folder, slides, queries):
