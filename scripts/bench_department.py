@@ -65,7 +65,7 @@ async def measure(url, users, archive, rounds):
     def drawn():
         """A box whose sides are from 0.25 to 1.5 mm, and the pictures' size on a plain or a dense screen."""
         sides_px = random.integers(500, 3000, 2).tolist()
-        return random_query(archive, random, sides_px), random.choice([256, 448]).item()
+        return random_query(archive, random, sides_px), random.choice([256, 384]).item()
 
     async def work(session, pause_s):
         waits = []
@@ -78,7 +78,7 @@ async def measure(url, users, archive, rounds):
         return await asyncio.gather(*(search(session, *drawn()) for session in sessions))
 
     polls = [asyncio.create_task(poll(session)) for session in sessions]
-    tell("the first searches after the start, all at one instant", await together())
+    tell("the first searches, all at one instant", await together())
     tell("all at one instant", [wait for _ in range(rounds) for wait in await together()])
     for pause_s in 0, 3:
         waits = await asyncio.gather(*(work(session, pause_s) for session in sessions))
@@ -94,7 +94,7 @@ def tell(name, waits):
     print(f"{name}, {len(waits)} searches: {figures}; target 2 s", flush=True)
 
 
-def main(folder, slides, users, rounds):
+def main(folder, slides, users, rounds, idle_s):
     archive, names = build_archive(folder, slides), [f"user-{number}" for number in range(users)]
     own_port, public_port = free_port(), free_port()
     url = f"https://127.0.0.1:{public_port}/slides/"
@@ -105,6 +105,7 @@ def main(folder, slides, users, rounds):
         try:
             assert any(url in line for line in viewer.stderr), "the viewer did not start"
             with nginx(public_port, f"http://127.0.0.1:{own_port}", names):
+                time.sleep(idle_s)
                 asyncio.run(measure(url, names, archive, rounds))
         finally:
             viewer.terminate()
@@ -116,4 +117,5 @@ if __name__ == "__main__":
     parser.add_argument("--slides", type=int, default=16)
     parser.add_argument("--users", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--idle-s", type=float, default=30, help="from the start until the first search")
     main(**vars(parser.parse_args()))

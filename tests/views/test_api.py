@@ -5,6 +5,7 @@ import socket
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.request import Request, urlopen
 
 import imagecodecs
@@ -14,13 +15,13 @@ import shapely
 import tifffile
 
 import wsidask
-from tests.support import PYTHON, running_cluster
+from tests.support import PYTHON, running_cluster, wait_until
 from tests.views.client import QUERY, places
 from tests.views.samples import LABEL_RGB, MARKUP_SLIDE, Page, alike
 from wsidask import Region
 from wsidask.errors import InputError
 from wsidask.search import distance_map
-from wsidask.views.viewer import serving
+from wsidask.views.viewer import serving, warming
 
 ROUTES = [
     "/",
@@ -209,6 +210,18 @@ def test_many_requests_at_once_while_slides_are_evicted(archive, monkeypatch, re
     expected = [ask("/api/picture", slide=name).content for name in names]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda name: ask("/api/picture", slide=name).content, names * 8)) == expected * 8
+
+
+def test_strengths_are_prepared_for_each_version_ahead_of_users(archive, monkeypatch):
+    monkeypatch.setattr(warming, "QUIET_S", 0.01)
+    monkeypatch.setattr(warming, "USUAL_SHAPES", [(1, 1)])
+    searched, search = [], archive.search
+    monkeypatch.setattr(archive, "search", lambda *a, **k: searched.append(search(*a, **k)))
+    with closing(warming.Warmer(archive)):
+        wait_until(lambda: len(searched) == 2)
+        archive.remove("b.tiff")
+        wait_until(lambda: len(searched) == 3)
+    assert (searched[2].source, searched[2].query.matrix.shape) == (archive.source, (1, 1))
 
 
 def test_a_busy_port_or_a_weak_token_is_an_error(archive):

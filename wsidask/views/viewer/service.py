@@ -19,7 +19,6 @@ from wsidask.archive.archive import Archive
 from wsidask.archive.hits import Hits
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
-from wsidask.matrix import CodeMatrix
 from wsidask.slides import Slide, open_slide
 from wsidask.storage import Location, absolute
 from wsidask.views.viewer.audit import AuditLog
@@ -27,6 +26,7 @@ from wsidask.views.viewer.listing import SlideList
 from wsidask.views.viewer.outside import PREFIX, OutsideSlide, OutsideSlides
 from wsidask.views.viewer.places import Place
 from wsidask.views.viewer.saved import Saved
+from wsidask.views.viewer.warming import Warmer
 
 if TYPE_CHECKING:
     from wsidask.views.viewer import ServeOptions
@@ -72,10 +72,10 @@ class Service:
         self._results: OrderedDict[str, Result] = OrderedDict()
         self._lock, self._checked = Lock(), 0.0
         self._follow(self.listing)
-        if self.listing.source.snapshot.tiles.any():
-            archive.load().search(CodeMatrix([[0, 1], [2, 3]]))  # So that no user waits for kernels to load.
+        self._warmer = Warmer(archive)
 
     def close(self) -> None:
+        self._warmer.close()
         self.saved.close()
         self._opened.cache_clear()
 

@@ -3,7 +3,7 @@
 import { element } from "./dom.js";
 import { address, isPassing, send } from "./server.js";
 
-const PICTURE_PX = devicePixelRatio > 1 ? 448 : 256;
+const PICTURE_PX = devicePixelRatio > 1 ? 384 : 256;
 const RETRY_MS = 2000;
 
 /** An image that tries again while the server is out of reach, and otherwise tells `onFault` why it failed. */
