@@ -1,7 +1,12 @@
 import os
 import signal
+import subprocess
+import sys
+import threading
 import time
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -10,6 +15,7 @@ from wsidask.archive.indexing import _Run
 from wsidask.errors import SlideError
 from wsidask.ingest.decoders import isolated
 from wsidask.ingest.read import Reading
+from wsidask.ingest.tasks import local_runner
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,36 @@ def test_neither_prints_nor_header_text_come_back_from_a_decoder():
         assert next(steps) == 1
         with pytest.raises(SlideError, match=r"^its decoder failed with KeyError$"):
             next(steps)
+
+
+MANY_DECODERS = """
+import os
+from contextlib import ExitStack
+from functools import partial
+from wsidask.ingest import decoders
+
+if os.getuid() == 0:  # The limits on pipes do not hold for root.
+    os.setuid(65534)
+with ExitStack() as stack:
+    work = partial(iter, [bytes(2**20)])
+    print(sum(len(next(stack.enter_context(decoders.isolated(work)))) == 2**20 for _ in range(128)))
+decoders.close_idle()
+"""
+
+
+def test_an_ordinary_user_can_have_two_decoders_for_each_of_64_cores():
+    done = subprocess.run([sys.executable, "-c", MANY_DECODERS], capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("128\n", "")
+
+
+def test_leaving_a_run_stops_a_decoder_that_is_busy():
+    def read():
+        with isolated(partial(map, time.sleep, [1000])) as steps:
+            started.set()
+            next(steps)
+
+    started = threading.Event()
+    with local_runner(1) as runner:
+        future = runner.submit(read)
+        started.wait()
+    assert isinstance(future.exception(), CancelledError)

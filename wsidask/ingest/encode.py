@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from wsidask.catalogue.content import Listed, bytes_name, compare
 from wsidask.catalogue.entry import Coding, Entry
 from wsidask.encoding import Model
 from wsidask.errors import SlideError, SlideSetupError
@@ -103,6 +104,8 @@ class Batch:
         entry, matrices = self._coded(entry, cells)
         if entry.state == "empty" and matrices:
             entry = replace(entry, state="indexed", reason=_OFF_THE_MAIN_SCALE.format("too small"))
+        if entry.state == "indexed" and (damage := self._damage(cells)):
+            entry = replace(entry, state="partial", reason=damage)
         return entry, matrices
 
     def _coded(self, entry: Entry, by_scale: Mapping[int, Cells]) -> tuple[Entry, _Matrices]:
@@ -134,18 +137,19 @@ class Batch:
             has_cells = any(cells.tissue.size for cells in by_scale.values())
             reason = "no tissue was found" if has_cells else "it is smaller than one tile"
             return replace(entry, state="empty", reason=reason)
-        reasons = []
-        if damaged := next((cells for cells in by_scale.values() if cells.lost), None):
-            scale = damaged.grid.scale
-            where = f" at {self.models[scale].recipe.tile_mpp} µm/px" if scale else ""
-            reasons.append(
-                f"{damaged.lost:,} of {damaged.grid.tissue_tiles:,} tissue tiles{where} are damaged"
-            )
-        if not entry.key:
-            reasons.append(
-                _OFF_THE_MAIN_SCALE.format("too coarse" if by_scale[0].grid.refusal else "too small")
-            )
-        return replace(entry, state="partial" if damaged else "indexed", reason="; ".join(reasons))
+        damage, why = self._damage(by_scale), "too coarse" if by_scale[0].grid.refusal else "too small"
+        reasons = damage, "" if entry.key else _OFF_THE_MAIN_SCALE.format(why)
+        return replace(
+            entry, state="partial" if damage else "indexed", reason="; ".join(filter(None, reasons))
+        )
+
+    def _damage(self, by_scale: Mapping[int, Cells]) -> str:
+        """In words, for the first scale that lost tiles. Empty if none did."""
+        for scale, cells in by_scale.items():
+            if cells.lost:
+                where = f" at {self.models[scale].recipe.tile_mpp} µm/px" if scale else ""
+                return f"{cells.lost:,} of {cells.grid.tissue_tiles:,} tissue tiles{where} are damaged"
+        return ""
 
 
 def read_cells(
@@ -173,13 +177,17 @@ def stored_cells(
     by_scale, unread = dict[int, Cells](), dict[int, Model]()
     for scale in scales_to_read(entry, models):
         if ref := entry.coding(scale).features:
-            by_scale[scale] = Cells(Grid(scale), *read_features(objects, ref))
+            tissue, features = read_features(objects, ref)
+            by_scale[scale] = Cells(Grid(scale, tissue.shape, len(features)), tissue, features)
         else:
             unread[scale] = models[scale]
     if unread:
         reading, facts = stored_reading(entry, options), dict[str, Any]()
         by_scale |= read_cells(reading, facts, unread, unhashed)
-        if facts["digest"] != entry.digest:
+        whole = {name: value for name, value in facts["hashes"].items() if name == bytes_name(entry.size)}
+        if not compare(
+            entry, Listed(entry.url, reading.file.size, reading.file.stamp, facts["digest"], whole)
+        ):
             raise SlideSetupError(
                 "its file has changed since it was indexed; run `wsidask index` on it first"
             )
