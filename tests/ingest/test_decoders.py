@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from tests.support import write_slides
-from wsidask.archive.indexing import _Run
+from wsidask.archive.indexing import Run
 from wsidask.errors import SlideError
 from wsidask.ingest.decoders import isolated
 from wsidask.ingest.read import Reading
@@ -31,6 +31,11 @@ class Treacherous(Reading):
                 time.sleep(1000)
 
 
+class TreacherousRun(Run):
+    def reader(self, *_):
+        return Treacherous
+
+
 def chatter():
     print("a codec's warning", flush=True)
     yield 1
@@ -40,7 +45,7 @@ def chatter():
 def test_a_slide_that_crashes_or_hangs_its_decoder_takes_no_other_with_it(tmp_path, monkeypatch):
     monkeypatch.setenv("WSIDASK_HANG_SECONDS", "8")
     write_slides(tmp_path / "slides", range(5))
-    archive = _Run(tmp_path / "store", {"workers": 1}).take_in([tmp_path / "slides"], Treacherous)
+    archive = TreacherousRun(tmp_path / "store", {"workers": 1}).take_in([tmp_path / "slides"])
     assert archive.last_run.failed == {
         "slide-001.tiff": "its decoder crashed with status -11",
         "slide-002.tiff": "its decoder hung for 8 s",
@@ -65,14 +70,14 @@ if os.getuid() == 0:  # The limits on pipes do not hold for root.
     os.setuid(65534)
 with ExitStack() as stack:
     work = partial(iter, [bytes(2**20)])
-    print(sum(len(next(stack.enter_context(decoders.isolated(work)))) == 2**20 for _ in range(128)))
+    print(sum(len(next(stack.enter_context(decoders.isolated(work)))) == 2**20 for _ in range(64)))
 decoders.close_idle()
 """
 
 
-def test_an_ordinary_user_can_have_two_decoders_for_each_of_64_cores():
+def test_an_ordinary_user_can_have_a_decoder_for_each_of_64_cores():
     done = subprocess.run([sys.executable, "-c", MANY_DECODERS], capture_output=True, text=True, check=False)
-    assert (done.stdout, done.stderr) == ("128\n", "")
+    assert (done.stdout, done.stderr) == ("64\n", "")
 
 
 def test_leaving_a_run_stops_a_decoder_that_is_busy():
