@@ -6,8 +6,8 @@ from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.moves import holds
 from wsidask.catalogue.removals import Removals
 from wsidask.errors import SlideError
+from wsidask.ingest.examiner import Examiner, unread
 from wsidask.ingest.fingerprints import inode_of
-from wsidask.ingest.recognition import Examiner, unread
 from wsidask.slides import Slide, SlideFile, open_slide, stat
 from wsidask.storage import StorageOptions
 

@@ -55,6 +55,8 @@ class Draft:
 
     def at(self, url: str) -> list[Entry]:
         """The slides of the file at a URL, by scene."""
+        if not (self.put or self.erased):
+            return self.before.at(url)
         ids = {*self.before.ids_by_url.get(url, ()), *self._put_by_url.get(url, ())}
         return _scenes(url, map(self.get, ids))
 

@@ -102,35 +102,32 @@ def _relink(draft: Draft, lost: dict[str, Scenes], files: Iterable[Listed], foun
 
 
 def _merge_doubles(draft: Draft, lost: dict[str, Scenes], found: Whereabouts) -> None:
-    """A lost slide takes the place of its copy, as after a move by copying with a run half way."""
-    digests, relinked = (
-        {s[0].digest for s in lost.values() if s[0].coded},
-        {e.slide_id for e in found.relinked},
-    )
-    urls = defaultdict(list)
+    """What is known of a lost slide passes to its copy, as after a move by copying with a run half way."""
+    digests = {scenes[0].digest for scenes in lost.values() if scenes[0].coded}
+    lost_ids = {entry.slide_id for scenes in lost.values() for entry in scenes}
+    copies: dict[str, dict[str, Scenes]] = defaultdict(lambda: defaultdict(list))
     for entry in draft.entries().values() if digests else ():
-        if entry.digest in digests and entry.url not in lost and entry.slide_id not in relinked:
-            urls[entry.digest].append(entry.url)
+        if entry.digest in digests and entry.slide_id not in lost_ids:
+            copies[entry.digest][entry.url].append(entry)
+    erased = set()
     for scenes in sorted(lost.values(), key=_depth):
-        for url in urls.get(scenes[0].digest, ()):
-            if _succeeds(copies := draft.at(url), scenes):
-                draft.erase(copies)
-                for entry, copy in zip(scenes, copies, strict=True):
-                    draft.write(entry.absorbing(copy).found_in(copy.file))
-                urls[scenes[0].digest] = [other for other in urls[scenes[0].digest] if other != url]
+        for url, copy in copies[scenes[0].digest].items():
+            pairs = [(e, c) for e in scenes for c in copy if is_copy(e, c) and e.agrees(c)]
+            if not len(pairs) == len(scenes) == len(copy):
+                continue
+            later = basename(url) == basename(scenes[0].url) and _depth(scenes) < _depth(copy)
+            if later or (scenes[0].described and not copy[0].described):
+                draft.erase(copy)
+                erased |= {entry.slide_id for entry in copy}
+                merged = [entry.absorbing(double).found_in(double.file) for entry, double in pairs]
                 found.relinked += lost.pop(scenes[0].url)
-                break
-
-
-def _succeeds(copies: Scenes, originals: Scenes) -> bool:
-    """Whether copies are known only as those: they came later under the same name, or have no row."""
-    if len(copies) != len(originals):
-        return False
-    later = basename(copies[0].url) == basename(originals[0].url) and _depth(originals) < _depth(copies)
-    return all(
-        is_copy(entry, copy) and entry.agrees(copy) and (later or entry.described > copy.described)
-        for entry, copy in zip(originals, copies, strict=True)
-    )
+            else:
+                merged = [double.absorbing(entry) for entry, double in pairs]
+            copies[scenes[0].digest][url] = merged
+            for entry in merged:
+                draft.write(entry)
+            break
+    found.relinked = [entry for entry in found.relinked if entry.slide_id not in erased]
 
 
 def _incomplete(draft: Draft, files: Sequence[Listed]) -> list[Listed]:

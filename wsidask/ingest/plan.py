@@ -8,9 +8,10 @@ from wsidask.catalogue.catalogue import Catalogue
 from wsidask.catalogue.decision import Decision, Filed, Findings, decide
 from wsidask.catalogue.entry import Entry
 from wsidask.catalogue.metadata import Table
+from wsidask.ingest.examiner import Decoding, Examiner
 from wsidask.ingest.jobs import Job
 from wsidask.ingest.read import Reading, Resolution
-from wsidask.ingest.recognition import Decoding, Examiner, examine
+from wsidask.ingest.recognition import examine
 from wsidask.slides import SlideFile
 from wsidask.storage import StorageOptions
 from wsidask.version import __version__

@@ -21,7 +21,7 @@ _MOST_BITS_APART = 4
 
 
 class Proofs:
-    """The `recognition.Decoding` of one store."""
+    """The `examiner.Decoding` of one store."""
 
     def __init__(self, writer: Writer, reading: Callable[[SlideFile, Resolution, int], Reading]) -> None:
         self._writer, self._reading = writer, reading

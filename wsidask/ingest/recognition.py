@@ -1,94 +1,27 @@
-"""Reading just enough of files to tell which known tissue they hold. The catalogue draws the conclusions."""
+"""Choosing which of a run's files must be read to be recognised. The catalogue draws the conclusions."""
 
-import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import chain
 from posixpath import basename
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from wsidask.catalogue.catalogue import Catalogue
-from wsidask.catalogue.content import (
-    Fingerprint,
-    Listed,
-    bytes_name,
-    compare,
-    digest_name,
-    tiles_hashed,
-    tiles_name,
-)
+from wsidask.catalogue.content import Listed, compare
 from wsidask.catalogue.entry import Entry
-from wsidask.catalogue.removals import Removals
 from wsidask.errors import NotFoundError, StorageError
-from wsidask.ingest.fingerprints import cheap_to_hash, file_facts, hash_bytes, inode_of
-from wsidask.ingest.jobs import survive
+from wsidask.ingest.examiner import REQUESTS_AT_ONCE, Examiner, each_file, unread
+from wsidask.ingest.fingerprints import cheap_to_hash, hash_bytes, inode_of
 from wsidask.slides import SlideFile, header_names, stat
-from wsidask.slides.fingerprint import sample
 from wsidask.storage import StorageOptions
 
-_REQUESTS_AT_ONCE = 32
-
-
-class Decoding(Protocol):
-    """Proofs that take a decoder, for files that were too large or too far away to hash whole."""
-
-    def tiles_hash(self, file: SlideFile, scene: int, mpp: float | None) -> str: ...
-    def gives_codes(self, file: SlideFile, entry: Entry) -> bool: ...
-    def header(self, file: SlideFile) -> tuple[int, int, int, float | None]: ...
-
-
-@dataclass(frozen=True, repr=False)
-class Examiner:
-    removals: Removals
-    options: StorageOptions | None
-    decoding: Decoding | None = None
-
-    def sampled(self, file: SlideFile) -> Listed:
-        digest, head = sample(file, self.options)
-        return replace(unread(file), digest=digest, head=head)
-
-    def confirmed(self, file: SlideFile, found: Listed, entries: Sequence[Entry]) -> Listed:
-        """With what settles whether it holds these slides, or removed ones: the cheapest proof first."""
-
-        def verdicts() -> list[tuple[Fingerprint, bool | None]]:
-            removed = [(self.removals.slides[p], same) for p, same in self.removals.nominated(found).items()]
-            return [*((entry, compare(entry, found)) for entry in entries), *removed]
-
-        found = replace(found, hashes=(hashes := dict(found.hashes)), same_codes={})
-        for size in {known.size for known, _ in verdicts() if 0 < known.size < file.size}:
-            hashes[digest_name(size)] = sample(file, self.options, size).digest
-        nominees = [known for known, same in verdicts() if same is not False and known.digest]
-        sizes = {known.size for known in nominees if bytes_name(known.size) in known.hashes}
-        for size in sizes | ({file.size} if nominees and cheap_to_hash(file) else set()):
-            hashes |= hash_bytes(file, size, self.options)
-        if decoding := self.decoding:
-            unsettled = [known for known, same in verdicts() if same is None and known.size == file.size]
-            for scene, mpp in {read for known in unsettled for read in tiles_hashed(known)}:
-                hashes[tiles_name(scene, mpp)] = decoding.tiles_hash(file, scene, mpp)
-            for known in unsettled:
-                if isinstance(known, Entry) and known.key and not tiles_hashed(known):
-                    found.same_codes[known.key] = decoding.gives_codes(file, known)
-            if any(isinstance(known, Entry) and known.uncounted for known in nominees):
-                found = replace(found, header=decoding.header(file))
-        return found
-
-    def identified(self, file: SlideFile, entries: Sequence[Entry]) -> Listed:
-        found = self.sampled(file)
-        return self.confirmed(file, found, [entry for entry in entries if entry.digest == found.digest])
-
-    def fingerprinted(self, files: Sequence[SlideFile]) -> dict[str, Listed]:
-        """By URL, what indexing would record of each file that can be read."""
-        return _each(lambda f: Listed(f.url, f.size, f.stamp, **file_facts(f, self.options)), files)
-
-
-def unread(file: SlideFile) -> Listed:
-    return Listed(file.url, file.size, file.stamp, inode=inode_of(file))
+type Likeness = tuple[str, int]
+"""A file's name and size."""
 
 
 class Examined(NamedTuple):
@@ -100,6 +33,14 @@ class Examined(NamedTuple):
     """URLs of slides whose files lie in the run's sources, but were not taken for slides."""
 
 
+class _Recorded(NamedTuple):
+    """What the catalogue says of a file that the run did not find as it was."""
+
+    size: int
+    stamp: str
+    digest: str
+
+
 def examine(
     catalogue: Catalogue, files: Sequence[SlideFile], sources: Sequence[str], examiner: Examiner, table: bool
 ) -> Examined:
@@ -107,106 +48,95 @@ def examine(
 
     With a `table`, so is one that may be a copy of its namesake, since one row can serve both.
     """
-    entries, removals = catalogue.entries.values(), catalogue.removals
+    removals, options = catalogue.removals, examiner.options
+    unchanged, missed = _compare(catalogue, files)
+    doubtful = [file for file in files if file.stamp and file.url not in unchanged]
     listed = {file.url: Listed(file.url, file.size, file.stamp) for file in files}
-    settled = _settled(catalogue, files)
-    open_files = [file for file in files if file.stamp and file.url not in settled]
-    if removals.slides:
-        listed |= {file.url: unread(file) for file in open_files}
-    loose = [entry for entry in entries if entry.url and entry.url not in settled]
-    loose_urls, sizes = {e.url for e in loose}, {entry.size for entry in (*loose, *removals.displaced)}
-    namesakes = _namesakes([f for f in open_files if f.url not in loose_urls], entries) if table else set()
+    listed |= {file.url: unread(file) for file in doubtful} if removals.slides else {}
+    new = [file for file in doubtful if file.url not in missed]
 
-    def may_be_known(file: SlideFile) -> bool:
-        alike = file.url in loose_urls or file.size in sizes or _likeness(file) in namesakes
-        return alike or removals.may_hold(listed[file.url])
+    namesakes = _namesakes(new, catalogue.entries.values()) if table and new else set()
+    sizes = {known.size for known in missed.values()} | {entry.size for entry in removals.displaced}
+    suspects = [
+        file
+        for file in doubtful
+        if file.url in missed
+        or file.size in sizes
+        or _likeness(file) in namesakes
+        or removals.may_hold(listed[file.url])
+    ]
+    listed |= (sampled := each_file(examiner.sampled, suspects))
 
-    suspects = [file for file in open_files if may_be_known(file)]
-    listed |= _each(examiner.sampled, suspects)
-    digests = {listed[file.url].digest for file in suspects}
-    copied = digests | {entry.digest for entry in entries if entry.url in settled} if loose else digests
-    unlisted = {
-        entry.url: entry.stamp
-        for entry in loose
-        if (entry.url not in listed and _under(entry.url, sources))
-        or (entry.digest and entry.digest in copied and not listed.get(entry.url, Listed("")).stamp)
-    }
-    gone, changed = _look_for(unlisted, examiner.options)
-    listed |= {url: replace(found, wanted=False) for url, found in _each(examiner.sampled, changed).items()}
+    digests = {file.digest for file in sampled.values()}
+    sought = _sought(catalogue, missed, listed, digests, sources)
+    gone, changed = _look_for(sought, options)
+    listed |= {url: replace(file, wanted=False) for url, file in each_file(examiner.sampled, changed).items()}
 
-    by_digest = defaultdict(list)
-    for entry in chain(entries, removals.displaced) if suspects else ():
+    nominees = defaultdict(list)
+    for entry in chain(catalogue.entries.values(), removals.displaced) if digests else ():
         if entry.digest in digests and (
-            entry.url not in settled or not entry.key or _likeness(entry) in namesakes
+            entry.url in missed or not entry.coded or _likeness(entry) in namesakes
         ):
-            by_digest[entry.digest].append(entry)
+            nominees[entry.digest].append(entry)
 
     def confirmed(file: SlideFile) -> Listed:
-        found, tenants = listed[file.url], catalogue.at(file.url)
-        others = (entry for entry in by_digest.get(found.digest, ()) if entry not in tenants)
-        return examiner.confirmed(file, found, [*tenants, *others])
+        found, own = listed[file.url], catalogue.at(file.url)
+        others = (entry for entry in nominees.get(found.digest, ()) if entry not in own)
+        return examiner.confirmed(file, found, [*own, *others])
 
-    sampled = [file for file in (*suspects, *changed) if listed[file.url].digest]
-    listed |= _each(confirmed, sampled)
-    listed |= _new_copies([f for f in sampled if _likeness(f) in namesakes], listed, examiner.options)
-    new = [f for f in open_files if f.url not in loose_urls and not removals.sighted(listed[f.url])]
-    listed |= {
-        url: replace(listed[url], name=name) for url, name in header_names(new, examiner.options).items()
-    }
-    return Examined(
-        listed, gone, {url for url in unlisted.keys() - gone - listed.keys() if _under(url, sources)}
-    )
+    readable = [file for file in (*suspects, *changed) if listed[file.url].digest]
+    listed |= each_file(confirmed, readable)
+    listed |= _new_copies([file for file in readable if _likeness(file) in namesakes], listed, options)
+    names = header_names([file for file in new if not removals.sighted(listed[file.url])], options)
+    listed |= {url: replace(listed[url], name=name) for url, name in names.items()}
+    passed_over = {url for url in sought.keys() - gone - listed.keys() if _under(url, sources)}
+    return Examined(listed, gone, passed_over)
 
 
-def _settled(catalogue: Catalogue, files: Sequence[SlideFile]) -> set[str]:
-    """The URLs of files that are as they were indexed.
+def _compare(
+    catalogue: Catalogue, files: Sequence[SlideFile]
+) -> tuple[Collection[str], dict[str, _Recorded]]:
+    """The URLs of the files that are as they were indexed, and by URL the record of every other slide's.
 
     Local files of one size and time could have traded names unseen, so their inodes must be the same too.
     """
     stamps = {file.url: file.stamp for file in files}
-    scenes = (e for e in catalogue.entries.values() if stamps.get(e.url) == e.stamp and not e.uncounted)
-    shared = Counter(entry.stamp for entry in catalogue.entries.values() if not entry.scene)
-    by_url = {file.url: file for file in files}
+    inodes, missed = dict[str, int](), dict[str, _Recorded]()
+    for entry in catalogue.entries.values():
+        if stamps.get(entry.url) == entry.stamp and not entry.uncounted:
+            inodes[entry.url] = entry.inode
+        elif entry.url:
+            missed[entry.url] = _Recorded(entry.size, entry.stamp, entry.digest)
+    shared = Counter(chain(stamps.values(), (known.stamp for known in missed.values())))
+    sizes = catalogue.removals.sizes
+    for file in files:
+        alike = shared[file.stamp] > 1 or file.size in sizes
+        if alike and (inode := inodes.get(file.url)) and inode != inode_of(file):
+            del inodes[file.url]
+            missed[file.url] = _Recorded(file.size, file.stamp, catalogue.at(file.url)[0].digest)
+    return inodes.keys(), missed
+
+
+def _sought(
+    catalogue: Catalogue,
+    missed: Mapping[str, _Recorded],
+    listed: Mapping[str, Listed],
+    digests: set[str],
+    sources: Sequence[str],
+) -> dict[str, str]:
+    """The stamps, by URL, of slides that the run should have met, or whose tissue it may have met."""
+    unseen = {url: known for url, known in missed.items() if url not in listed or not listed[url].stamp}
+    if unseen:
+        digests = digests | {e.digest for e in catalogue.entries.values() if e.url not in missed}
     return {
-        entry.url
-        for entry in scenes
-        if not entry.inode
-        or (shared[entry.stamp] < 2 and entry.size not in catalogue.removals.sizes)
-        or inode_of(by_url[entry.url]) == entry.inode
+        url: known.stamp
+        for url, known in unseen.items()
+        if (known.digest and known.digest in digests) or (url not in listed and _under(url, sources))
     }
 
 
-def _likeness(file: SlideFile | Entry) -> tuple[str, int]:
-    return basename(file.url), file.size
-
-
-def _namesakes(new: Sequence[SlideFile], entries: Iterable[Entry]) -> set[tuple[str, int]]:
-    """The names and sizes that several files share."""
-    counts = Counter(map(_likeness, chain(new, (e for e in entries if not e.scene)))) if new else Counter()
-    return {likeness for likeness, count in counts.items() if count > 1}
-
-
-def _new_copies(
-    files: Sequence[SlideFile], listed: Mapping[str, Listed], options: StorageOptions | None
-) -> dict[str, Listed]:
-    """New files that share a digest have no tiles to compare yet, so they are hashed whole if need be."""
-    alike = defaultdict(list)
-    for file in files:
-        alike[listed[file.url].digest].append(file)
-    unsure = [
-        file
-        for group in alike.values()
-        if len(group) > 1
-        and any(cheap_to_hash(f) or compare(listed[group[0].url], listed[f.url]) is None for f in group)
-        for file in group
-    ]
-    return _each(
-        lambda f: replace(listed[f.url], hashes=listed[f.url].hashes | hash_bytes(f, f.size, options)), unsure
-    )
-
-
 def _look_for(stamps: Mapping[str, str], options: StorageOptions | None) -> tuple[set[str], list[SlideFile]]:
-    """Of slides that the run did not list: the URLs that have no file, and the files that have changed."""
+    """Of these URLs, those that have no file, and the files that no longer have these stamps."""
     gone, changed = set(), []
 
     def look(url: str) -> None:
@@ -216,19 +146,46 @@ def _look_for(stamps: Mapping[str, str], options: StorageOptions | None) -> tupl
             except NotFoundError:
                 gone.add(url)
             else:
-                changed.extend([file] if file.url == url and file.stamp != stamps[url] else [])
+                if file.url == url and file.stamp != stamps[url]:
+                    changed.append(file)
 
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         list(pool.map(look, stamps))
     return gone, sorted(changed, key=lambda file: file.url)
 
 
-def _each(read: Callable[[SlideFile], Listed], files: Sequence[SlideFile]) -> dict[str, Listed]:
-    """By URL, for the files that can be read."""
-    remote = any("://" in file.url for file in files)
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if remote else os.process_cpu_count()) as pool:
-        found = pool.map(lambda file: survive(read, file), files)
-        return {listed.url: listed for listed in found if isinstance(listed, Listed)}
+def _likeness(file: SlideFile | Entry) -> Likeness:
+    return basename(file.url), file.size
+
+
+def _namesakes(new: Sequence[SlideFile], entries: Iterable[Entry]) -> set[Likeness]:
+    """The likenesses that a new file shares with another, or with a slide."""
+    counts = Counter(map(_likeness, new))
+    sizes = {file.size for file in new}
+    indexed = {_likeness(entry) for entry in entries if entry.size in sizes}
+    return {likeness for likeness, count in counts.items() if count > 1 or likeness in indexed}
+
+
+def _new_copies(
+    files: Sequence[SlideFile], listed: Mapping[str, Listed], options: StorageOptions | None
+) -> dict[str, Listed]:
+    """New files that share a digest have no tiles to compare yet, so they are hashed whole if need be."""
+    alike = defaultdict(list)
+    for file in files:
+        alike[listed[file.url].digest].append(file)
+
+    def unsure(group: Sequence[SlideFile]) -> bool:
+        first = listed[group[0].url]
+        return len(group) > 1 and any(
+            cheap_to_hash(f) or compare(first, listed[f.url]) is None for f in group
+        )
+
+    def hashed(file: SlideFile) -> Listed:
+        return replace(
+            listed[file.url], hashes=listed[file.url].hashes | hash_bytes(file, file.size, options)
+        )
+
+    return each_file(hashed, [file for group in filter(unsure, alike.values()) for file in group])
 
 
 def _under(url: str, sources: Iterable[str]) -> bool:
