@@ -158,6 +158,15 @@ def test_a_new_patients_scan_may_take_a_removed_slides_path(index, slides):
     assert found(index({"A.tiff": "R"}), 2) == [("A.tiff", "R")]
 
 
+def test_the_row_of_a_removed_file_does_not_come_to_the_slide_whose_path_it_took(index, slides):
+    index({"A.tiff": "P", "B.tiff": "Q"}).remove("A.tiff")
+    move(slides / "A.tiff", slides / "B.tiff")
+    scan(slides / "C.tiff", 2)
+    archive = index(rows := {"B.tiff": "P", "C.tiff": "R"})
+    assert archive.metadata(table(rows)) == []
+    assert (found(archive, 0), found(archive, 1)) == ([], [("B.tiff", "Q")])
+
+
 def test_copies_are_one_case(index, slides):
     shutil.copy(slides / "A.tiff", slides / "copy.tiff")
     archive = index({"A.tiff": "P", "B.tiff": "Q"})

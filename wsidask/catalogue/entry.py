@@ -61,6 +61,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     inode: int = 0
     former_urls: tuple[str, ...] = ()
     """Where its file was before it moved, oldest first."""
+    path_taken: bool = False
+    """Whether its URL now holds a removed file, whose rows must not come to it."""
     slide_url: str = ""
     """For imported features: the slide file whose pixels they describe."""
     slide_size: int = 0
@@ -158,6 +160,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
             digest=file.digest,
             hashes={name: value for name, value in (self.hashes | file.hashes).items() if name in own},
             inode=file.inode,
+            path_taken=False,
             scenes=self.scenes or int(as_recorded),
         )
 

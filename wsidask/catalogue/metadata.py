@@ -42,7 +42,7 @@ def describe(
     draft: Draft, table: Table, files: Sequence[Listed], found: Whereabouts, restore: bool
 ) -> Leftovers:
     """The table's columns replace those of the same name on the slides that it matches."""
-    slides = [*draft.entries().values(), *draft.coming.values()]
+    slides = [*(entry for entry in draft.entries().values() if not entry.path_taken), *draft.coming.values()]
     names, by_id = table_names(slides), False
     matches = _match(draft, table, slides, names, files, found.withheld)
     if names and not files and fold(matches.key_column) == "slide_id":
@@ -109,8 +109,7 @@ def _claimants(draft: Draft, slides: Collection[Entry], withheld: Collection[Lis
     """
     by_name = defaultdict(list)
     for file in withheld:
-        if not draft.at(file.url):
-            by_name[basename(file.url)].append(file.url)
+        by_name[basename(file.url)].append(file.url)
     for entry in slides if by_name else ():
         name = basename(entry.url)
         indexed = name in by_name and draft.get(entry.slide_id)

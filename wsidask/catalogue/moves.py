@@ -65,6 +65,9 @@ def follow_files(draft: Draft, files: Sequence[Listed], gone: Collection[str], r
     for url, scenes in lost.items():
         if url not in retried:
             (found.overwritten if url in taken_over else found.vanished).extend(scenes)
+    withheld = {file.url for file in found.withheld}
+    for entry in found.vanished:
+        draft.write(replace(entry, path_taken=entry.url in withheld))
     draft.displace(found.overwritten)
     _name(draft, new)
     return found
@@ -146,7 +149,7 @@ def _unremoved(draft: Draft, files: Iterable[Listed], found: Whereabouts) -> lis
         for place in places if file.digest else ():
             if removals.slides[place].digest:
                 sightings[place].append(file)
-        if not removals.scenes_left(sure) or (places and not sure and draft.at(file.url)):
+        if not removals.scenes_left(sure):
             found.withheld.append(file)
             continue
         if places and not sure:
