@@ -1,8 +1,9 @@
 """Search speed, recall and size on a simulated archive, beside FAISS. Needs the `bench` extra.
 
-    python scripts/bench_search.py FOLDER [PART...]
+    python scripts/bench_search.py FOLDER [PART...] [--slides N] [--queries N]
+    python scripts/bench_search.py STORE real
 
-FOLDER keeps the stores, the scan's answers and FAISS's indexes, so a second run only measures.
+FOLDER keeps the store, the scan's answers and FAISS's index, so a second run only measures.
 """
 
 import argparse
@@ -14,21 +15,22 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from simulate import FIRST_OUTSIDER, TYPES, Simulator
+from simulate import FIRST_OUTSIDER, Simulator
 
 import wsidask
+from wsidask.matrix import CodeMatrix
+from wsidask.search import Cap, Part, Request, Shard, pack, search_parts
+from wsidask.search.estimates import SLIDE, estimate
+from wsidask.search.works import Works
 
 K = 20
-QUERIES = {1: 50, 2: 50, 4: 50, 8: 25, 16: 12}
-SIMULATOR = Simulator(seed=1)
-
-
-@cache
-def queries(side):
-    return SIMULATOR.queries(side, QUERIES[side])
+KINDS = "ordinary", "rare", "alien"
+SHARES = {1: 2, 2: 1, 3: 1, 4: 1, 8: 0.4, 16: 0.2}  # of --queries, for each side: large scans are slow
+SIMULATOR = Simulator(seed=1, lesions=24)
 
 
 def remembered(path, compute):
@@ -47,210 +49,228 @@ def timed(call, arguments):
     return np.array(times), results
 
 
+def scores(founds, truths):
+    """Recall and the share of best hits found, from distances. A tie with the scan's last hit counts."""
+    pairs = [(found.hits["distance"], truth) for found, truth in zip(founds, truths, strict=True)]
+    recall = np.mean([np.sum(found <= truth[-1]) / len(truth) for found, truth in pairs])
+    return recall, np.mean([len(found) and found[0] == truth[0] for found, truth in pairs])
+
+
 def build(store, slides):
     start = time.process_time()
     wsidask.index_codes(SIMULATOR.archive(slides), store)
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
-    return {"cpu_s": time.process_time() - start, "peak_mb": peak_mb}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "cpu_s": time.process_time() - start,
+        "peak_mb": peak / 2 ** (20 if sys.platform == "darwin" else 10),
+    }
 
 
 class Bench:
     """One simulated archive, and the scan's answers on it."""
 
-    def __init__(self, folder, slides):
-        self.slides, self.folder = slides, folder / str(slides)
+    def __init__(self, options):
+        self.options, self.folder = options, options.folder / str(options.slides)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.store = self.folder / "store.zarr"
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             self.built = remembered(
-                self.folder / "built.json", lambda: pool.submit(build, self.store, slides).result()
+                self.folder / "built.json", lambda: pool.submit(build, self.store, options.slides).result()
             )
         self.archive = wsidask.open(self.store).load()
-        self.tiles = self.archive.status()["tiles"]
-        self._truth = {}
-        self.scan_ms = cache(self._scan_ms)
-
-    def truth(self, side, k=K):
-        """For each query, the slide and distance of the scan's hits."""
-
-        def scan():
-            found = (self.archive.search(query, k=k, proposals="scan") for query in queries(side))
-            return [[(hit.slide_id, hit.distance) for hit in hits] for hits in found]
-
-        if (side, k) not in self._truth:
-            self._truth[side, k] = remembered(self.folder / f"truth-{side}-{k}.json", scan)
-        return self._truth[side, k]
-
-    def recall(self, side, distances):
-        """Recall@20 of each query's distances. A tie with the scan's last hit counts as found."""
-        pairs = zip(distances, self.truth(side), strict=True)
-        return np.mean([min(sum(bits <= truth[-1][1] for bits in found), K) / K for found, truth in pairs])
-
-    def measure(self, side, **options):
-        """Warm times, recall and the route taken."""
-        self.truth(side)
-        self.archive.search(queries(side)[-1], k=K, **options)
-        times, found = timed(lambda query: self.archive.search(query, k=K, **options), queries(side))
-        recall = self.recall(side, [[hit.distance for hit in hits] for hits in found])
-        return times, recall, "/".join(sorted({hits.route for hits in found}))
-
-    def _scan_ms(self, side):
-        times = timed(
-            lambda query: self.archive.search(query, proposals="scan"), queries(side)[: 24 // side + 2]
+        self.source = self.archive.source
+        self.everything = self.source.snapshot.tiles > 0
+        self.queries = cache(
+            lambda kind, side: SIMULATOR.queries(side, round(options.queries * SHARES[side]), kind)
         )
-        return times[0].mean()
+
+    def search(self, query, eligible=None, **options):
+        return self.source.search(
+            Request(query=query, **options), self.everything if eligible is None else eligible
+        )
+
+    def truth(self, kind, side):
+        """For each query, the slide and distance of the scan's best 60 hits, which include ties for 20th."""
+
+        def scan(query):
+            return self.search(query, k=3 * K, route="scan").hits[["slide", "distance"]].tolist()
+
+        return [
+            remembered(self.folder / f"truth-{kind}-{side}-{number}.json", lambda query=query: scan(query))
+            for number, query in enumerate(self.queries(kind, side))
+        ]
+
+    def measure(self, kind, side, search):
+        """Each query's time, then recall@20, the share of best hits found, and the results."""
+        truths, queries = self.truth(kind, side), self.queries(kind, side)
+        search(queries[-1])
+        times, founds = timed(search, queries)
+        return times, *scores(founds, [[bits for _, bits in truth[:K]] for truth in truths]), founds
+
+    def cells(self):
+        return product(self.options.kinds, self.options.sides)
 
 
-def routes(benches):
-    """Both routes, and what auto does, at every size."""
-    print(" slides query index: median ms  p95 ms  recall   auto: route  median ms  recall   scan: mean ms")
-    for bench in benches:
-        for side in QUERIES:
-            times, recall, _ = bench.measure(side, proposals="index")
-            auto_times, auto_recall, route = bench.measure(side, proposals="auto")
-            print(
-                f"{bench.slides:7,} {side:2}x{side:<2} {np.median(times):16.1f}"
-                f" {np.percentile(times, 95):7.1f} {recall:7.3f} {route:>13} {np.median(auto_times):10.1f}"
-                f" {auto_recall:7.3f} {bench.scan_ms(side):15.1f}"
-            )
-
-
-def effort(benches):
-    """Time against recall for 4x4 queries."""
-    for value in 0.1, 0.25, 0.5, 1, 2, 4:
-        times, recall, _ = benches[-1].measure(4, proposals="index", effort=value)
-        print(f"effort {value:4}: median {np.median(times):5.1f} ms, recall {recall:.3f}")
-
-
-def flat(benches):
-    """Against FAISS's flat scan, which only finds the query codes' neighbours."""
-    import faiss_rivals
-
-    bench = benches[-1]
-    flat_ms = faiss_rivals.flat_ms(bench, {side: queries(side) for side in QUERIES})
-    for side, theirs in flat_ms.items():
-        index, scan = np.median(bench.measure(side, proposals="index")[0]), bench.scan_ms(side)
+def recall(bench):
+    """Default searches against the scan."""
+    print("kind     query queries recall best hit scanned   median ms  mean ms")
+    for kind, side in bench.cells():
+        times, share, best, founds = bench.measure(kind, side, bench.search)
+        scanned = np.mean([found.route == "scan" for found in founds])
         print(
-            f"{side:2}x{side:<2} IndexBinaryFlat {theirs:8.0f} ms; index {index:6.1f} ms"
-            f" ({theirs / index:4.0f}x); scan {scan:6.0f} ms ({theirs / scan:4.1f}x)"
+            f"{kind:8} {side:2}x{side:<2} {len(times):7} {share:6.3f} {best:8.3f} {scanned:7.0%}"
+            f" {np.median(times):11.1f} {times.mean():8.1f}"
+        )
+
+
+def scan(bench):
+    """The scan, beside each cell's slowest default search; and `archive.search`, which also makes the rows."""
+    for kind, side in bench.cells():
+        queries = bench.queries(kind, side)
+        slowest = queries[timed(bench.search, queries)[0].argmax()]
+        (default, scanned), _ = timed(lambda route, q=slowest: bench.search(q, route=route), ["auto", "scan"])
+        print(f"{kind:8} {side:2}x{side:<2} slowest {default:6.0f} ms, its scan {scanned:6.0f} ms")
+    for side in bench.options.sides:
+        queries = bench.queries("ordinary", side)
+        bench.archive.search(queries[0])
+        print(
+            f"{side:2}x{side:<2} archive.search {np.median(timed(bench.archive.search, queries)[0]):.1f} ms"
+        )
+
+
+def options(bench):
+    """Recall of 3 x 3 queries with filters, caps, many hits, another distance, and of whole slides."""
+    numbers = np.arange(len(bench.everything), dtype=np.int32)
+    cases = {
+        "half of the slides": {"eligible": numbers % 2 == 0},
+        "a tenth of the slides": {"eligible": numbers % 10 == 0},
+        "1 a patient, 2 a site": {"caps": (Cap(numbers // 4, 1), Cap(numbers % 23, 2))},
+        "k = 1": {"k": 1},
+        "k = 1,000": {"k": 1000},
+        "inter-near": {"distance": "inter-near"},
+        "whole slides": {"whole": True},
+    }
+    regions = [query for kind in bench.options.kinds for query in bench.queries(kind, 3)]
+    slides = [SIMULATOR.slide(FIRST_OUTSIDER + number) for number in range(bench.options.queries)]
+    for name, given in cases.items():
+        queries = slides if "whole" in given else regions
+        times, founds = timed(lambda query, given=given: bench.search(query, **given), queries)
+        scan_times, truths = timed(
+            lambda query, given=given: bench.search(query, route="scan", **given), queries
+        )
+        share, best = scores(founds, [truth.hits["distance"] for truth in truths])
+        print(
+            f"{name:22} recall {share:.3f}, best hit {best:.3f},"
+            f" median {np.median(times):6.1f} ms against the scan's {np.median(scan_times):6.0f}"
+        )
+
+
+def turned(bench):
+    """Long queries, at their own angle and at all."""
+    for rows, columns in (2, 4), (2, 8), (4, 16):
+        squares = SIMULATOR.queries(16, bench.options.queries)
+        queries = [
+            square[:rows, :columns] for square in squares if square.tissue[:rows, :columns].mean() > 0.7
+        ]
+        plain, every = (
+            timed(lambda q, turn=turn: bench.search(q, turn=turn), queries)[0] for turn in (False, True)
+        )
+        print(
+            f"{rows}x{columns:<2} plain {np.median(plain):6.1f} ms, turned {np.median(every):6.1f} ms:"
+            f" {np.median(every) / np.median(plain):.1f}x, and {every.sum() / plain.sum():.1f}x in total"
         )
 
 
 def rivals(bench):
-    """Against FAISS's fastest index in front of the same ranking, each tuned to the same recall."""
+    """Against FAISS's IVF index in front of the same ranking, tuned for each cell to the same recall."""
     import faiss_rivals
 
-    contest = faiss_rivals.Contest(bench)
-    for side in QUERIES:
-        efforts = [bench.measure(side, proposals="index", effort=e) for e in (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)]
-        for target in sorted({0.95, round(min(efforts[-1][1], 0.99), 3)}):
-            reached = [(np.median(times), recall) for times, recall, _ in efforts if recall >= target - 5e-4]
-            ours, recall = min(reached, default=(np.nan, np.nan))
-            theirs, their_recall, setting = contest.fastest(side, queries(side), target - 5e-4)
-            print(
-                f"{side:2}x{side:<2} recall {target:.3f}: index {ours:5.1f} ms ({recall:.3f}),"
-                f" FAISS {theirs:6.1f} ms ({their_recall:.3f}), {theirs / ours:4.1f}x  {setting}"
-            )
+    rival = faiss_rivals.Rival(bench)
+    for kind, side in bench.cells():
+        times, share, *_ = bench.measure(kind, side, bench.search)
+        theirs, their_share, setting = rival.fastest(kind, side, min(share, 0.995))
+        print(
+            f"{kind:8} {side:2}x{side:<2} wsidask {np.median(times):6.1f} ms (mean {times.mean():6.1f}, {share:.3f}),"
+            f" FAISS {theirs:6.1f} ms ({their_share:.3f}): {theirs / np.median(times):4.1f}x  {setting}"
+        )
 
 
-def scheduler(benches):
+def scheduler(bench):
     """Through a scheduler with two workers, from one client and from sixteen."""
     from distributed import Client, LocalCluster
 
-    bench, options = benches[-1], {"k": K, "proposals": "index"}
-
-    def ask(archive, batch):
-        times, found = timed(lambda query: archive.search(query, **options), batch)
-        return times, [[(hit.slide_id, hit.x, hit.y, hit.distance) for hit in hits] for hits in found]
+    def ask(archive, queries):
+        source = archive.source
+        times, founds = timed(lambda query: source.search(Request(query=query), bench.everything), queries)
+        return np.median(times), [found.hits.tolist() for found in founds]
 
     def as_client(_):
         with Client(cluster.scheduler_address, set_as_default=False) as client:
-            return ask(wsidask.open(bench.store, client=client), queries(4)[:10])[1]
+            return ask(wsidask.open(bench.store, client=client), bench.queries("rare", 4)[:5])[1]
 
     settings = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 2, "threads_per_worker": 1}
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         remote = wsidask.open(bench.store, client=client).load()
-        for side in QUERIES:
-            ask(remote, queries(side)[:2])
-            (here, expected), (there, found) = ask(bench.archive, queries(side)), ask(remote, queries(side))
+        for side in bench.options.sides:
+            queries = bench.queries("ordinary", side)
+            ask(remote, queries[:2])
+            (here, expected), (there, found) = ask(bench.archive, queries), ask(remote, queries)
             print(
-                f"{side:2}x{side:<2} in process {np.median(here):5.1f} ms, through the scheduler"
-                f" {np.median(there):5.1f} ms; same hits: {found == expected}"
+                f"{side:2}x{side:<2} in process {here:5.1f} ms, by workers {there:5.1f}; same: {found == expected}"
             )
-        expected = ask(bench.archive, queries(4)[:10])[1]
+        expected = ask(bench.archive, bench.queries("rare", 4)[:5])[1]
         with ThreadPoolExecutor(16) as pool:
-            right = sum(found == expected for found in pool.map(as_client, range(16)))
-        print(f"{right} of 16 clients got the same hits")
+            print(f"{sum(found == expected for found in pool.map(as_client, range(16)))} of 16 clients agree")
 
 
-def size(benches):
+def size(bench):
     """The store, which is also what a search maps into memory, and its building."""
-    for bench in benches:
-        stored = sum(file.stat().st_size for file in bench.store.rglob("*") if file.is_file())
-        print(
-            f"{bench.slides:7,} slides, {bench.tiles:11,} tiles: {stored / bench.tiles:.1f} bytes a tile;"
-            f" simulated and built in {bench.built['cpu_s']:.0f} CPU s"
-            f" with a peak of {bench.built['peak_mb']:.0f} MB"
-        )
+    stored = sum(file.stat().st_size for file in bench.store.rglob("*") if file.is_file())
+    tiles = bench.source.snapshot.tiles.sum()
+    print(
+        f"{tiles:,} tiles of {stored / tiles:.1f} bytes; simulated and built in {bench.built['cpu_s']:.0f} CPU s"
+        f" with a peak of {bench.built['peak_mb']:.0f} MB"
+    )
 
 
-def cold(benches):
+def cold(bench):
     """The command line, from start to exit, with the files in the page cache."""
-    bench = benches[-1]
     row, column = np.argwhere(SIMULATOR.slide(7).tissue)[500].tolist()
-    box = f"{256 * column},{256 * row},1024,1024"
-    command = [
-        Path(sys.executable).with_name("wsidask"),
-        "search",
-        bench.store,
-        "--slide",
-        "slide-000007",
-        "--box",
-        box,
-    ]
+    command = [sys.executable, "-m", "wsidask", "search", bench.store, "--slide", "slide-000007"]
+    command += ["--box", f"{256 * column},{256 * row},1024,1024"]
     times = timed(lambda _: subprocess.run(command, check=True, capture_output=True), range(4))[0]
     print(f"median {np.median(times[1:]) / 1000:.2f} s")
 
 
-def whole(benches):
-    """Whole slides of mixed tissue as queries. A hit's worth is the share of tissue types in common."""
-
-    def shares(number):
-        types, parts = SIMULATOR.types(number)
-        return np.bincount(types, parts, TYPES)
-
-    def averaged(matrix):
-        bits = np.unpackbits(matrix.codes[matrix.tissue].view(np.uint8)).reshape(-1, 64)
-        return np.packbits(bits.mean(axis=0) > 0.5).view(np.uint64)[0]
-
-    def worth(found):
-        pairs = zip(numbers, found, strict=True)
-        return np.mean(
-            [np.minimum(shares(query), shares(hit)).sum() for query, hits in pairs for hit in hits]
-        )
-
-    numbers = [n for n in range(FIRST_OUTSIDER, FIRST_OUTSIDER + 60) if len(SIMULATOR.types(n)[0]) > 1][:30]
-    slides = [SIMULATOR.slide(number) for number in numbers]
-    for bench in benches:
-        times, found = timed(lambda slide, archive=bench.archive: archive.search(slide, whole=True), slides)
-        codes = remembered(
-            bench.folder / "averaged.json",
-            lambda bench=bench: [
-                int(averaged(bench.archive.codes(row.slide_id))) for row in bench.archive.slides()
-            ],
-        )
-        codes = np.array(codes, np.uint64)
-        nearest = [np.bitwise_count(codes ^ averaged(slide)).argsort(kind="stable")[:K] for slide in slides]
-        ours = [[int(hit.slide_id.removeprefix("slide-")) for hit in hits] for hits in found]
+def real(store):
+    """Recall on a real store's codes, each query's own slide left out: by the stop rule, and at a fixed share."""
+    archive, rng = wsidask.open(store), np.random.default_rng(0)
+    matrices = [archive.codes(row.slide_id) for row in archive.slides() if row.tiles]
+    whole = Part(Shard(pack(matrices)), np.arange(len(matrices), dtype=np.int32))
+    lists = len(whole.shard.lists.list_centroids)
+    print(f"{len(whole.shard.lists.posting_codes):,} tiles in {lists} lists")
+    for side in 1, 2, 4, 8:
+        founds, truths, seen = [], [], {share: [] for share in (0.01, 0.03, 0.1)}
+        while len(founds) < 200:
+            own = int(rng.integers(len(matrices)))
+            row, column = rng.integers(0, np.maximum(np.subtract(matrices[own].shape, side) + 1, 1))
+            query: CodeMatrix = matrices[own][row : row + side, column : column + side]
+            if query.tiles == side * side:
+                part = whole.among(whole.slides != own)
+                founds.append(search_parts([part], Request(query=query, route="index")))
+                truths.append(search_parts([part], Request(query=query, route="scan")).hits)
+                for share, slides in seen.items():
+                    estimates = estimate(part, Works(Request(query=query)).reading, share * lists**0.5)
+                    slides.append(np.isin(truths[-1]["slide"], estimates[:, SLIDE]).mean())
+        share, best = scores(founds, [truth["distance"] for truth in truths])
+        fixed = ", ".join(f"{np.mean(slides):.3f} at {share:.0%}" for share, slides in seen.items())
         print(
-            f"{bench.slides:7,} slides: median {np.median(times):4.0f} ms; tissue in common"
-            f" {worth(ours):.3f}, against {worth(nearest):.3f} by one averaged code a slide"
+            f"{side}x{side} recall {share:.3f}, best hit {best:.3f}, exact {np.mean([f.exact for f in founds]):.0%};"
+            f" hits' slides seen: {fixed}"
         )
 
 
-PARTS = {part.__name__: part for part in (size, routes, effort, whole, cold, scheduler, rivals, flat)}
+PARTS = {part.__name__: part for part in (size, recall, scan, options, turned, cold, scheduler, rivals)}
 
 
 def main():
@@ -258,21 +278,17 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
-    parser.add_argument("--slides", type=int, nargs="+", default=[1000, 10_000, 100_000])
-    parser.add_argument(
-        "--rival-slides", type=int, default=100_000, help="the archive for FAISS's approximate indexes"
-    )
-    options = parser.parse_args()
-    if unknown := set(options.parts) - set(PARTS):
-        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    parser.add_argument("parts", nargs="*", choices=[*PARTS, "real"], help="all but real by default")
+    parser.add_argument("--slides", type=int, default=100_000)
+    parser.add_argument("--queries", type=int, default=20, help="of each kind, for sides 2 to 4")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--sides", nargs="+", type=int, choices=SHARES, default=list(SHARES))
+    given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
-    bench = cache(lambda slides: Bench(options.folder, slides))
-    for name in options.parts or PARTS:
-        print(f"\n{name}: {PARTS[name].__doc__}")
-        PARTS[name](
-            bench(options.rival_slides) if name == "rivals" else [bench(n) for n in sorted(options.slides)]
-        )
+    bench = cache(lambda: Bench(given))
+    for name in given.parts or PARTS:
+        print(f"\n{name}: {PARTS.get(name, real).__doc__}")
+        real(given.folder) if name == "real" else PARTS[name](bench())
 
 
 if __name__ == "__main__":

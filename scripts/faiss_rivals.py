@@ -1,231 +1,206 @@
-"""FAISS's binary indexes over a benchmark archive's codes, for bench_search.py."""
+"""FAISS's `IndexBinaryIVF` over a benchmark archive's codes, in front of wsidask's ranking.
+
+FAISS finds the neighbours of the query's codes, they vote for slides, and the winners are ranked exactly.
+The ranking is told the true 20th distance, and the tuning sees the true hits. Both favour FAISS.
+"""
 
 import json
-import time
+from functools import cached_property, partial
 from itertools import product
 
 import faiss
 import numba
 import numpy as np
 
-from wsidask import Archive
-from wsidask.search import Part
+from wsidask.compiling import for_python
+from wsidask.search import Request
 from wsidask.search.bits import popcount
-from wsidask.search.scan import Scan
-from wsidask.search.shard import CODES
-from wsidask.search.summaries import summarise
-from wsidask.search.team import Team
-from wsidask.search.top import Top, hits_of
-from wsidask.store import manifest
-from wsidask.store.objects import Objects
-from wsidask.store.snapshot import Snapshot
+from wsidask.search.clustering import fit_centroids, majorities, nearest_centroids
+from wsidask.search.top import Top
+from wsidask.search.works import Works
 
 K = 20
-RUN = 256
 THREADS = numba.config.NUMBA_DEFAULT_NUM_THREADS
-PROBES = (1, 2, 4, 8, 16, 32, 64, 128)
-FLIPS = (0, 1, 2)
-NEIGHBOURS = (32, 128, 512, 2048, 8192)
-QUERY_CODES = (4, 8, 16, 32, 64, 128)
-RANKED = (10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 900, 1280)
-
-
-def open_parts(store):
-    objects = Objects(store, None)
-    snapshot = Snapshot(objects, manifest.latest(objects))
-    snapshot.load(snapshot.manifest.segments, THREADS)
-    parts = [Part(segment.shard, slides) for segment, slides in snapshot.open(snapshot.manifest.segments)]
-    return parts, [entry.slide_id for entry in snapshot.entries]
+CANDIDATES = 384
+PROBES = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+NEIGHBOURS = (64, 256, 1024, 4096)
+QUERY_CODES = (4, 8, 16, 32)
+RANKED = (20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 900, 1280, 1800, 2560, 3600)
 
 
 def octets(codes):
     return np.ascontiguousarray(codes).view(np.uint8).reshape(-1, 8)
 
 
-def flat_ms(bench, queries):
-    """The time for each side's queries, with the quicker of FAISS's two ways to keep the best."""
-    faiss.omp_set_num_threads(THREADS)
-    index, times = faiss.IndexBinaryFlat(64), {}
-    index.xb.resize(8 * bench.tiles)  # so that adding does not hold two copies
-    index.xb.resize(0)
-    for part in open_parts(bench.store)[0]:
-        index.add(octets(part.shard.whole("codes")))
-
-    def measure(codes, use_heap):
-        index.use_heap, start = use_heap, time.perf_counter()
-        index.search(octets(codes), K)
-        return 1000 * (time.perf_counter() - start)
-
-    use_heap = min(True, False, key=lambda use_heap: measure(queries[2][0].codes, use_heap))
-    for side, batch in queries.items():
-        # Its time does not depend on the codes, so one query of the mean number of tiles stands for all.
-        codes = np.concatenate([query.codes[query.tissue] for query in batch])
-        codes = codes[: round(len(codes) / len(batch))]
-        times[side] = min(measure(codes, use_heap) for _ in range(3 if side <= 2 else 1))
-    return times
+def flat_labels(codes, centroids):
+    """Each code's nearest centroid, as FAISS's own quantiser would find it, but sooner."""
+    labels, bits = zip(*(nearest_centroids(codes, some) for some in centroids.reshape(-1, 256)), strict=True)
+    best = np.argmin(bits, axis=0)
+    return (256 * best + np.array(labels)[best, np.arange(len(codes)), 0]).astype(np.int32)
 
 
-@numba.njit(parallel=True)
-def nearest_centroids(codes, centroids):
-    """What FAISS's own quantiser would answer, but for ties, in a small part of its time.
+@for_python(nogil=True)
+def nearby_labels(codes, offsets, pivots, centroids):
+    """The same among the centroids nearest to the pivot of each run of similar codes."""
+    labels, gaps = np.empty(offsets[-1], np.int32), np.empty(len(centroids), np.uint8)
+    tried, numbers = np.empty(CANDIDATES, np.uint64), np.empty(CANDIDATES, np.int32)
+    for run in range(len(pivots)):
+        for centroid in range(len(centroids)):
+            gaps[centroid] = popcount(centroids[centroid] ^ pivots[run])
+        limit, count = 12, 0
+        while True:
+            within = 0
+            for gap in gaps:
+                within += gap <= limit
+            if within >= CANDIDATES:
+                break
+            limit += 1
+        ties = CANDIDATES
+        for gap in gaps:
+            ties -= gap < limit
+        for centroid in range(len(centroids)):
+            if gaps[centroid] <= limit and (gaps[centroid] < limit or ties > 0):
+                tried[count], numbers[count], count = centroids[centroid], centroid, count + 1
+                ties -= gaps[centroid] == limit
+        for tile in range(offsets[run], offsets[run + 1]):
+            best, code = np.int32(2**30), codes[tile]
+            for place in range(CANDIDATES):
+                best = np.int32(min(best, np.int32(popcount(code ^ tried[place]) << 16 | place)))
+            labels[tile] = numbers[best & 0xFFFF]
+    return labels
 
-    Neighbouring tiles are alike, so the triangle inequality rules out the centroids far from their majority.
-    """
-    lists = np.empty(len(codes), np.int64)
-    for run in numba.prange(-(-len(codes) // RUN)):
-        own = codes[RUN * run : RUN * (run + 1)]
-        pivot = summarise(own, np.zeros(len(own), np.int64), 1)[0, 0]
-        gaps = np.array([popcount(centroid ^ pivot) for centroid in centroids])
-        ends = np.bincount(gaps, minlength=65).cumsum()
-        starts, order = ends.copy(), np.empty(len(centroids), np.int64)
-        for centroid, gap in enumerate(gaps):
-            starts[gap] -= 1
-            order[starts[gap]] = centroid
-        ordered = centroids[order]
-        for tile, code in enumerate(own):
-            best, gap = np.int32(2**30), 0
-            while gap <= 64 and gap - popcount(code ^ pivot) < best >> 16:
-                for place in range(np.uint64(starts[gap]), np.uint64(ends[gap])):
-                    best = np.int32(
-                        min(best, np.int32(popcount(code ^ ordered[place]) << 16 | np.int64(place)))
-                    )
-                gap += 1
-            lists[RUN * run + tile] = order[best & 0xFFFF]
-    return lists
+
+def labels_of(lists, centroids):
+    """For each posting of a shard. Its outliers lie far from any pivot, so they try every centroid."""
+    usual = lists.coarse_offsets[lists.tier_offsets[1]]
+    offsets, codes = lists.list_offsets[: usual + 1].astype(np.int64), lists.posting_codes
+    near = nearby_labels(codes, offsets, lists.list_centroids[:usual], centroids)
+    pieces = np.array_split(codes[len(near) :], 8)
+    return np.concatenate([near, *(flat_labels(piece.copy(), centroids) for piece in pieces)]).astype(
+        np.uint16
+    )
 
 
-def build(name, pieces):
-    """An index over the codes of all pieces, one after another."""
-    if name == "multi-hash":
-        index = faiss.IndexBinaryMultiHash(64, 3, 21)
-        index.add(octets(np.concatenate(pieces)))
-        return index
-    lists, rng = int(name.removeprefix("ivf-")), np.random.default_rng(0)
-    index = faiss.index_binary_factory(64, f"BIVF{lists}")
-    tiles = sum(map(len, pieces))
-    index.train(octets(np.concatenate([rng.choice(p, 40 * lists * len(p) // tiles) for p in pieces])))
-    centroids = index.quantizer.reconstruct_n(0, lists).view(np.uint64).ravel()
-    for codes in pieces:
-        assigned = nearest_centroids(codes, centroids)
-        index.add_core(len(codes), faiss.swig_ptr(octets(codes)), None, faiss.swig_ptr(assigned))
+def build(parts, count):
+    """An index whose ids are slide numbers. FAISS's own training and adding would take hours."""
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(
+        np.concatenate([rng.choice(part.shard.whole("codes"), 40 * count // len(parts)) for part in parts])
+    )
+    centroids = np.resize(fit_centroids(sample, count).fine, count)
+    for _ in range(3):
+        labels = np.concatenate([flat_labels(piece, centroids) for piece in np.array_split(sample, 16)])
+        centroids = majorities(sample, labels, centroids)
+    labels = [labels_of(part.shard.lists, centroids) for part in parts]
+    tiles = rng.choice(len(labels[0]), 20_000)
+    codes = parts[0].shard.lists.posting_codes[tiles]
+    given, best = (
+        np.bitwise_count(centroids[own] ^ codes) for own in (labels[0][tiles], flat_labels(codes, centroids))
+    )
+    print(
+        f"{np.mean(given == best):.1%} of tiles are in a nearest list; {given.mean():.2f} bits against {best.mean():.2f}"
+    )
+    index = faiss.index_binary_factory(64, f"BIVF{count}")
+    index.quantizer.add(octets(centroids))
+    index.is_trained = True
+    for number, size in enumerate(sum(np.bincount(own, minlength=count) for own in labels).tolist()):
+        index.invlists.resize(number, size)  # reserves the room, which growing would overshoot
+        index.invlists.resize(number, 0)
+    for (shard, numbers), own in zip(parts, labels, strict=True):
+        slides = numbers.repeat(np.diff(shard.first_cells))[shard.lists.posting_cells].astype(np.int64)
+        arrays = octets(shard.lists.posting_codes).copy(), slides, own.astype(np.int64)
+        index.add_core(len(slides), *map(faiss.swig_ptr, arrays))
     return index
 
 
-@numba.njit(nogil=True)
-def vote(bits, tiles, starts, count):
-    """The slides with the least summed distance to the codes, taking the worst one found where unknown."""
-    votes, last = np.zeros(len(starts), np.int64), np.full(len(starts), -1)
+@for_python(nogil=True)
+def vote(bits, slides, all_slides):
+    """The slides by their summed distance to the codes, taking the worst one found where unknown."""
+    votes, last = np.zeros(all_slides, np.int64), np.full(all_slides, -1, np.int8)
     for code in range(len(bits)):
-        found = np.count_nonzero(tiles[code] >= 0)
+        found = np.count_nonzero(slides[code] >= 0)
         for rank in range(found):
-            slide = np.searchsorted(starts, tiles[code, rank], "right") - 1
-            if last[slide] != code:
-                votes[slide] += bits[code, found - 1] + 1 - bits[code, rank]
-                last[slide] = code
+            if last[slides[code, rank]] != code:
+                votes[slides[code, rank]] += bits[code, found - 1] + 1 - bits[code, rank]
+                last[slides[code, rank]] = code
     voted = votes.nonzero()[0]
-    return voted[np.argsort(-votes[voted], kind="mergesort")[:count]]
+    return voted[np.argsort(-votes[voted], kind="mergesort")]
 
 
-class Contest(Archive):
-    """An archive in which FAISS finds the query codes' neighbours. The slides they vote for are ranked."""
-
+class Rival:
     def __init__(self, bench):
-        super().__init__(bench.store)
-        self.bench = bench
-        self.parts, ids = open_parts(bench.store)
-        self.owners = np.concatenate([np.full(len(part.shard), n) for n, part in enumerate(self.parts)])
-        self.slots = np.concatenate([np.arange(len(part.shard)) for part in self.parts])
-        self.ids = np.array(ids)[np.concatenate([part.slides for part in self.parts])]
-        firsts = np.cumsum([0] + [len(part.shard.arrays.codes) for part in self.parts])
-        self.starts = np.concatenate(
-            [p.shard.slides[CODES, :-1] + n for p, n in zip(self.parts, firsts, strict=False)]
+        self.bench, self.slides = bench, len(bench.everything)
+        self.lists = 32_768 if self.slides > 30_000 else 8192
+
+    @cached_property
+    def index(self):
+        path = self.bench.folder / f"ivf-{self.lists}.faiss"
+        if path.exists():
+            return faiss.read_index_binary(str(path))
+        [parts] = self.bench.source.over_shards(lambda parts, *_: parts, self.bench.everything)
+        index = build(parts, self.lists)
+        faiss.write_index_binary(index, str(path))
+        return index
+
+    def neighbours(self, works, probes, neighbours, codes):
+        self.index.nprobe, own = probes, works.query.codes
+        spread = own[np.argsort(np.arange(len(own)) * 0.618034 % 1)]
+        return self.index.search(octets(spread[:codes]), neighbours)
+
+    def search(self, limits, setting, query):
+        works, chosen, top = Works(Request(query=query)), np.zeros(self.slides, bool), Top(K)
+        chosen[vote(*self.neighbours(works, *setting[:3]), self.slides)[: setting[3]]] = True
+        [result] = self.bench.source.over_shards(
+            partial(works.rank, K, (limits[id(query)], self.slides)), chosen
         )
-        self.team = Team(THREADS)
-        self.indexes = {}
-        # Past 10^8 tiles, memory holds one IVF index and no multi-hash.
-        self.names = ["ivf-16384"] if bench.tiles > 10**8 else ["ivf-1024", "ivf-4096", "multi-hash"]
+        top.add(*result)
+        return top.found(K, False, "index")
 
-    def index(self, name):
-        path = self.bench.folder / f"{name}.faiss"
-        if not path.exists():
-            pieces = [part.shard.whole("codes") for part in self.parts]
-            faiss.write_index_binary(build(name, pieces), str(path))
-        if name not in self.indexes:
-            self.indexes[name] = faiss.read_index_binary(str(path))
-        return self.indexes[name]
-
-    def propose(self, query, name, width, neighbours, query_codes, ranked):
-        index, codes = self.index(name), query.codes[query.tissue]
-        setattr(index, "nflip" if name == "multi-hash" else "nprobe", width)
-        sample = codes[np.linspace(0, len(codes) - 1, min(query_codes, len(codes))).astype(int)]
-        return vote(*index.search(octets(sample), neighbours), self.starts, ranked)
-
-    def distances(self, query, limit, setting):
-        """The hits' distances. The ranking is told the true 20th distance, which can only speed it up."""
-        self._find = lambda _, request, __: self.find(request, limit, setting)
-        return [hit.distance for hit in self.search(query, k=K, proposals="index")]
-
-    def find(self, request, limit, setting):
-        slides = self.propose(request.query, *setting)
-        top = Top(request, None)
-        scan = Scan(request, top, self.team)
-
-        def rank(task):
-            windows = scan.rank(self.parts[task[0]], task[1], (limit, 2**31))
-            top.add(hits_of(windows))
-
-        owners, slots = self.owners[slides], self.slots[slides]
-        owned = [(n, slots[owners == n]) for n in set(owners.tolist())]
-        tasks = [(n, own[i::THREADS].copy()) for n, own in owned for i in range(min(THREADS, len(own)))]
-        self.team.each(rank, tasks)
-        return top.found()
-
-    def survey(self, side, queries):
-        """For each setting, the CPU time to propose, and the recall at each number of slides ranked."""
-        # The scan's best 200 hits include the ties for 20th place.
+    def survey(self, kind, side):
+        """For each setting, the recall at each number of slides ranked."""
         wanted = [
-            [slide for slide, bits in hits if bits <= hits[K - 1][1]] for hits in self.bench.truth(side, 200)
+            [slide for slide, bits in hits if bits <= hits[K - 1][1]] for hits in self.bench.truth(kind, side)
         ]
-        rows = []
-        faiss.omp_set_num_threads(1)
-        for name in self.names:
-            widths = FLIPS if name == "multi-hash" else PROBES
-            self.propose(queries[0], name, widths[0], 32, 1, 1)
-            for query_codes in sorted({min(count, side * side) for count in QUERY_CODES}):
-                for neighbours in NEIGHBOURS:
-                    for width in widths:
-                        setting, start = (name, width, neighbours, query_codes), time.thread_time()
-                        proposed = [self.ids[self.propose(query, *setting, RANKED[-1])] for query in queries]
-                        cpu_ms = 1000 * (time.thread_time() - start) / len(queries)
-                        places = [dict(zip(ids.tolist(), range(len(ids)), strict=True)) for ids in proposed]
-                        ranks = [
-                            [at.get(s, np.inf) for s in hits] for at, hits in zip(places, wanted, strict=True)
-                        ]
-                        recalls = [np.mean([min(np.less(r, n).sum(), K) / K for r in ranks]) for n in RANKED]
-                        rows.append((setting, cpu_ms, recalls))
-                        if cpu_ms > (4 + side) * (self.bench.tiles / 5e7) ** 0.5:
-                            break
+        counts, rows = sorted({min(count, side * side) for count in QUERY_CODES}), []
+        works = [Works(Request(query=query)) for query in self.bench.queries(kind, side)]
+        for probes in PROBES:
+            found = [self.neighbours(own, probes, NEIGHBOURS[-1], counts[-1]) for own in works]
+            for neighbours, codes in product(NEIGHBOURS, counts):
+                ranks = []
+                for (bits, slides), hits in zip(found, wanted, strict=True):
+                    order = vote(
+                        bits[:codes, :neighbours].copy(), slides[:codes, :neighbours].copy(), self.slides
+                    )
+                    places = np.full(self.slides, self.slides)
+                    places[order] = np.arange(len(order))
+                    ranks.append(places[hits])
+                recalls = [np.mean([min(np.sum(own < n), K) / K for own in ranks]) for n in RANKED]
+                rows.append(((probes, neighbours, codes), recalls))
+            enough = [max(recalls) == 1 for (width, _, _), recalls in rows if width <= probes / 4]
+            if any(enough) or probes * counts[0] > 4096 or probes * counts[-1] > 8192:
+                break
         return rows
 
-    def fastest(self, side, queries, target):
-        """The median time, recall and setting of the quickest of the three likeliest settings."""
-        path = self.bench.folder / f"faiss-survey-{side}.json"
+    def fastest(self, kind, side, target):
+        """The median time, recall and setting of the quickest of the three likeliest to reach the recall."""
+        path = self.bench.folder / f"faiss-{kind}-{side}-{len(self.bench.queries(kind, side))}.json"
         if not path.exists():
-            path.write_text(json.dumps(self.survey(side, queries)))
-        slide_ms = 0.03 * max(side * side / 32, 1)
-        costs = [
-            (cpu_ms + ranked * slide_ms, (*setting, ranked))
-            for setting, cpu_ms, recalls in json.loads(path.read_text())
-            for ranked in [n for n, recall in zip(RANKED, recalls, strict=True) if recall >= target][:1]
-        ]
-        results = []
-        for (_, setting), threads in product(sorted(costs)[:3], {1, THREADS}):
-            faiss.omp_set_num_threads(threads)
-            times, found = [], []
-            for query, truth in zip(queries, self.bench.truth(side), strict=True):
-                start = time.perf_counter()
-                found.append(self.distances(query, truth[-1][1], setting))
-                times.append(1000 * (time.perf_counter() - start))
-            words = "{}, width {}, {} neighbours of {} codes, {} slides".format(*setting)
-            results.append((np.median(times), self.bench.recall(side, found), words))
-        return min(results, default=(np.nan, np.nan, "no setting tried reaches it"))
+            path.write_text(json.dumps(self.survey(kind, side)))
+        rows, costs = json.loads(path.read_text()), []
+        target = min(target, max(max(recalls) for _, recalls in rows)) - 1e-9
+        list_ms, slide_ms = 1.2e-6 * self.index.ntotal / self.lists, 0.015 * max(side * side / 32, 1)
+        for (probes, neighbours, codes), recalls in rows:
+            for ranked in [n for n, recall in zip(RANKED, recalls, strict=True) if recall >= target][:1]:
+                cost = (
+                    codes * (probes * list_ms + neighbours * 3e-4) / min(codes, THREADS) + ranked * slide_ms
+                )
+                costs.append((cost, (probes, neighbours, codes, ranked)))
+        pairs = zip(self.bench.queries(kind, side), self.bench.truth(kind, side), strict=True)
+        limits, results = {id(query): truth[K - 1][1] for query, truth in pairs}, []
+        faiss.omp_set_num_threads(min(THREADS, side * side))
+        for _, setting in sorted(costs)[:3]:
+            times, recall, *_ = self.bench.measure(kind, side, partial(self.search, limits, setting))
+            results.append(
+                (np.median(times), recall, "{} lists, {} neighbours of {} codes, {} slides".format(*setting))
+            )
+        return min(results)

@@ -42,7 +42,7 @@ def fit_centroids(codes: Codes, count: int) -> Centroids:
     sample = np.random.default_rng(0).choice(codes, _SAMPLES_PER_CENTROID * count)
     coarse_count = math.isqrt(count)
     coarse = _k_means(sample[: 256 * coarse_count], coarse_count)
-    order, offsets = group_by_label(_nearest(sample, coarse)[0].ravel(), len(coarse))
+    order, offsets = group_by_label(nearest_centroids(sample, coarse)[0].ravel(), len(coarse))
     used, sample = np.flatnonzero(np.diff(offsets)), sample[order]
     groups = np.split(sample, offsets[used[1:]])
     fine = [_k_means(group, math.ceil(len(group) / _SAMPLES_PER_CENTROID)) for group in groups]
@@ -56,13 +56,13 @@ def assign(codes: Codes, centroids: Centroids) -> Labels:
     labels = np.empty(len(codes), np.int32)
     for start in range(0, len(codes), _PIECE_CODES):
         piece = codes[start : start + _PIECE_CODES].copy()
-        tried = _nearest(piece, centroids.coarse, COARSE_TRIED)[0]
+        tried = nearest_centroids(piece, centroids.coarse, COARSE_TRIED)[0]
         order, offsets = group_by_label(tried.ravel(), len(centroids.coarse))
         best = np.full(len(piece), 2**62)
         for coarse in np.flatnonzero(np.diff(offsets)).tolist():
             members = order[offsets[coarse] : offsets[coarse + 1]].astype(np.intp) // tried.shape[1]
             first, end = centroids.offsets[coarse : coarse + 2].tolist()
-            nearest, bits = _nearest(piece[members], centroids.fine[first:end])
+            nearest, bits = nearest_centroids(piece[members], centroids.fine[first:end])
             best[members] = np.minimum(best[members], bits.astype(np.int64) << 32 | first + nearest.ravel())
         labels[start : start + _PIECE_CODES] = best & 0xFFFFFFFF
     return labels
@@ -71,11 +71,11 @@ def assign(codes: Codes, centroids: Centroids) -> Labels:
 def _k_means(sample: Codes, count: int) -> Codes:
     centroids = np.unique(sample[:count])
     for _ in range(_ITERATIONS):
-        centroids = majorities(sample, _nearest(sample, centroids)[0].ravel(), centroids)
+        centroids = majorities(sample, nearest_centroids(sample, centroids)[0].ravel(), centroids)
     return centroids
 
 
-def _nearest(codes: Codes, centroids: Codes, count: int = 1) -> tuple[Labels, NDArray[np.uint8]]:
+def nearest_centroids(codes: Codes, centroids: Codes, count: int = 1) -> tuple[Labels, NDArray[np.uint8]]:
     """[code] -> its `count` nearest centroids, the first of equals first; and its least Hamming distance."""
     tables = hamming_tables(centroids, -(-len(centroids) // LANES))[0]
     return _nearest_by_table(codes, tables, len(centroids), min(count, len(centroids)))
