@@ -124,7 +124,7 @@ def recall(bench):
 
 
 def scan(bench):
-    """The scan, beside each cell's slowest default search; and `archive.search`, which also makes the rows."""
+    """The scan, beside each cell's slowest search; and `archive.search`, which also makes the rows."""
     for kind, side in bench.cells():
         queries = bench.queries(kind, side)
         slowest = queries[timed(bench.search, queries)[0].argmax()]
@@ -190,7 +190,8 @@ def rivals(bench):
         times, share, *_ = bench.measure(kind, side, bench.search)
         theirs, their_share, setting = rival.fastest(kind, side, min(share, 0.995))
         print(
-            f"{kind:8} {side:2}x{side:<2} wsidask {np.median(times):6.1f} ms (mean {times.mean():6.1f}, {share:.3f}),"
+            f"{kind:8} {side:2}x{side:<2} wsidask {np.median(times):6.1f} ms"
+            f" (mean {times.mean():6.1f}, {share:.3f}),"
             f" FAISS {theirs:6.1f} ms ({their_share:.3f}): {theirs / np.median(times):4.1f}x  {setting}"
         )
 
@@ -216,7 +217,8 @@ def scheduler(bench):
             ask(remote, queries[:2])
             (here, expected), (there, found) = ask(bench.archive, queries), ask(remote, queries)
             print(
-                f"{side:2}x{side:<2} in process {here:5.1f} ms, by workers {there:5.1f}; same: {found == expected}"
+                f"{side:2}x{side:<2} in process {here:5.1f} ms,"
+                f" by workers {there:5.1f}; same: {found == expected}"
             )
         expected = ask(bench.archive, bench.queries("rare", 4)[:5])[1]
         with ThreadPoolExecutor(16) as pool:
@@ -228,7 +230,8 @@ def size(bench):
     stored = sum(file.stat().st_size for file in bench.store.rglob("*") if file.is_file())
     tiles = bench.source.snapshot.tiles.sum()
     print(
-        f"{tiles:,} tiles of {stored / tiles:.1f} bytes; simulated and built in {bench.built['cpu_s']:.0f} CPU s"
+        f"{tiles:,} tiles of {stored / tiles:.1f} bytes;"
+        f" simulated and built in {bench.built['cpu_s']:.0f} CPU s"
         f" with a peak of {bench.built['peak_mb']:.0f} MB"
     )
 
@@ -243,7 +246,7 @@ def cold(bench):
 
 
 def real(store):
-    """Recall on a real store's codes, each query's own slide left out: by the stop rule, and at a fixed share."""
+    """Recall on a real store's codes, less each query's slide: by the stop rule, and at fixed shares."""
     archive, rng = wsidask.open(store), np.random.default_rng(0)
     matrices = [archive.codes(row.slide_id) for row in archive.slides() if row.tiles]
     whole = Part(Shard(pack(matrices)), np.arange(len(matrices), dtype=np.int32))
@@ -265,7 +268,8 @@ def real(store):
         share, best = scores(founds, [truth["distance"] for truth in truths])
         fixed = ", ".join(f"{np.mean(slides):.3f} at {share:.0%}" for share, slides in seen.items())
         print(
-            f"{side}x{side} recall {share:.3f}, best hit {best:.3f}, exact {np.mean([f.exact for f in founds]):.0%};"
+            f"{side}x{side} recall {share:.3f}, best hit {best:.3f},"
+            f" exact {np.mean([f.exact for f in founds]):.0%};"
             f" hits' slides seen: {fixed}"
         )
 

@@ -98,7 +98,8 @@ def build(parts, count):
         np.bitwise_count(centroids[own] ^ codes) for own in (labels[0][tiles], flat_labels(codes, centroids))
     )
     print(
-        f"{np.mean(given == best):.1%} of tiles are in a nearest list; {given.mean():.2f} bits against {best.mean():.2f}"
+        f"{np.mean(given == best):.1%} of tiles are in a nearest list;"
+        f" {given.mean():.2f} bits against {best.mean():.2f}"
     )
     index = faiss.index_binary_factory(64, f"BIVF{count}")
     index.quantizer.add(octets(centroids))

@@ -61,3 +61,12 @@ def client():
         Client(cluster, set_as_default=False) as running,
     ):
         yield running
+
+
+@pytest.fixture
+def tiny_lists(monkeypatch):
+    """Segments that this process writes get posting lists however small, so that tests reach the index."""
+    monkeypatch.setattr("wsidask.search.lists.LIST_TILES", 4)
+    monkeypatch.setattr("wsidask.search.index.LIST_TILES", 4)
+    monkeypatch.setattr("wsidask.search.shard.LEAST_LISTED_TILES", 4)
+    monkeypatch.setattr("wsidask.store.segments.LEAST_LISTED_TILES", 4)

@@ -4,16 +4,18 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import wsidask
+from scripts.simulate import Simulator
 from tests.support import random_matrix, random_slides, run_cli, running_cluster
 from wsidask.cluster import fanout
 from wsidask.cluster.placement import place
 from wsidask.errors import ClusterError, StoreError
-from wsidask.search import DISTANCES, ROUTES
+from wsidask.search import DISTANCES, ROUTES, Request
 from wsidask.store.manifest import SegmentRef
 
 QUERY = random_matrix(4)[1:4, 2:5]
@@ -116,6 +118,24 @@ def test_workers_may_join_freeze_and_die(local, tmp_path, monkeypatch):
             archive.search(QUERY)
         first.send_signal(signal.SIGCONT)
         assert archive.search(QUERY) == expected
+
+
+def test_the_index_gives_the_same_hits_though_a_worker_dies_between_its_steps(tmp_path, monkeypatch):
+    simulator = Simulator(seed=3)
+    slides = list(simulator.archive(150))
+    for start in range(0, 150, 50):
+        local = wsidask.index_codes(slides[start : start + 50], tmp_path / "store")
+    requests = [Request(query=simulator.queries(side, 1)[0], route="index", effort=0.5) for side in (1, 3)]
+    eligible = np.ones(150, bool)
+    expected = [local.source.search(request, eligible) for request in requests]
+    assert not any(found.exact for found in expected)
+    with running_cluster(tmp_path, workers=0) as cluster:
+        doomed, _ = cluster.add_workers(2)
+        source = wsidask.open(local.url, client=cluster.client).source
+        assert source.search(requests[0], eligible).hits.tolist() == expected[0].hits.tolist()
+        over_shards = source.over_shards
+        monkeypatch.setattr(source, "over_shards", lambda *work: (over_shards(*work), doomed.kill())[0])
+        assert source.search(requests[1], eligible).hits.tolist() == expected[1].hits.tolist()
 
 
 def segments(sizes):

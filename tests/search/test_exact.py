@@ -48,6 +48,26 @@ def test_every_route_and_distance_equals_the_plain_statement(distance, route):
             assert found.proposals == merged.proposals == proposals
 
 
+@pytest.mark.parametrize("route", ["index", "c1", "c2"])
+def test_the_same_through_posting_lists(tiny_lists, route):
+    """The index may leave slides out, unless it says that it is exact."""
+    exact = []
+    for seed in range(12):
+        rng = np.random.default_rng([seed, ROUTES.index(route)])
+        matrices = [random_matrix(rng, rng.integers(3, 9, 2), 0.8, 14) for _ in range(rng.choice([4, 100]))]
+        query = random_matrix(rng, rng.integers(1, 3, 2), 1, 14)
+        parts = parts_of(matrices, np.array_split(rng.permutation(len(matrices)), 2))
+        assert all(part.shard.lists for part in parts)
+        found, expected = (
+            found_in(parts, query, k=5, route=route, effort=0.3),
+            plain.search(query, matrices, 5, route=route),
+        )
+        assert rows_of(found) == expected or (route == "index" and not found.exact)
+        assert found.hits["distance"][:1].tolist() == [hit[-1] for hit in expected[:1]]
+        exact.append(found.exact)
+    assert set(exact) == {False, route == "index"}
+
+
 @pytest.mark.parametrize("distance", DISTANCES)
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3), (4, 4), (1, 14), (9, 8)])
 def test_bounds_skip_no_hit(distance, shape):

@@ -119,6 +119,13 @@ def test_any_sharing_of_the_shards_gives_the_same_k_hits(simulator, by_organ, se
         assert (rows_of(merged), merged.proposals) == (rows_of(together), together.proposals)
 
 
+@pytest.mark.parametrize("options", [{"effort": 0.01}, {"effort": 0.1}, {"rough": True}])
+def test_a_light_search_still_gives_k_hits_and_finds_a_copy(simulated, parts, options):
+    row, column = np.argwhere(simulated[3].tissue)[200]
+    found = found_in(parts, simulated[3][row : row + 3, column : column + 3], route="index", **options)
+    assert (len(found.hits), found.hits[0]["distance"], found.exact) == (20, 0, False)
+
+
 def test_it_widens_until_it_has_every_hit_there_is(simulator, parts):
     patients = np.zeros(600, np.int32)
     patients[[17, 400]] = 1, 2

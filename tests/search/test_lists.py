@@ -69,7 +69,7 @@ def plain_postings(lists, probe, effort, tiles_per_list):
 def test_estimates_equal_the_plain_statement(simulator, parts, shape):
     query = simulator.queries(6, 2)[shape[1] % 2][: shape[0], : shape[1]]
     query = CodeMatrix(query.codes)
-    part, reading = parts[0].among(np.arange(600) % 5 > 0), Works(Request(query=query)).reading
+    part, reading = parts[0].among(np.arange(600) % 5 > 0), Works(Request(query=query, rough=True)).reading
     shard, windows = part.shard, defaultdict(list)
     for probe in reading.probes:
         for posting, depth in plain_postings(shard.lists, probe, 1.5, reading.tiles_per_list):
@@ -111,9 +111,9 @@ def test_a_small_shard_has_no_lists_and_all_its_slides_are_proposed():
     assert estimates[:, [SLIDE, ESTIMATE]].tolist() == [[0, -np.inf], [2, -np.inf]]
 
 
-def test_each_tissue_of_a_query_gets_a_probe_and_noise_gets_none():
+def test_each_tissue_of_a_query_gets_a_probe_and_noise_is_not_covered():
     rng = np.random.default_rng(0)
     kinds = rng.integers(0, 2**64, 2, np.uint64)
     mixed = flipped(rng, CodeMatrix(kinds.repeat([40, 20]).reshape(6, 10)), 0.1)
-    assert probes_of(mixed.codes.ravel())[:, 0].tolist() == kinds.tolist()
-    assert not len(probes_of(random_matrix(rng, (4, 4)).codes.ravel()))
+    assert probes_of(mixed.codes.ravel())[0][:, 0].tolist() == kinds.tolist()
+    assert not probes_of(random_matrix(rng, (4, 4)).codes.ravel())[1]

@@ -45,6 +45,18 @@ def test_its_index_answers(archive, route):
     assert (best.slide_id, best.x, best.y, best.distance) == ("slide-000.tiff", 256, 256, 0)
 
 
+def test_compaction_gives_it_posting_lists(archive, tiny_lists):
+    def listed():
+        snapshot = archive.refresh().source.snapshot
+        return [segment.shard.lists is not None for segment, _ in snapshot.open(snapshot.segments)]
+
+    before = [archive.search(CODES, proposals=route) for route in ROUTES]
+    assert (listed(), before[ROUTES.index("index")].exact) == ([False], True)
+    archive.compact()
+    assert listed() == [True]
+    assert [archive.search(CODES, proposals=route) for route in ROUTES] == before
+
+
 def test_its_recipe_still_gives_its_codes(archive):
     best = archive.search(HERE / "format-1-tile.png", mpp=1.0)[0]
     assert (best.slide_id, best.x, best.y) == ("slide-000.tiff", 0, 0)

@@ -42,17 +42,24 @@ class Reading(NamedTuple):
     bin_cells: tuple[int, int]
     window_bins: tuple[int, int]
     tiles_per_list: float  # how many tiles to keep, for each list that is read
+    rough: bool
 
 
 def estimate(part: Part, reading: Reading, effort: float) -> Estimates:
-    """The estimates for one shard. Where it has no lists, all slides get one that no hit can beat."""
+    """The estimates for one shard. Where its lists cannot give any, all slides get one that no hit can beat.
+
+    That is so if it has none, or if a probe is crowded: more copies of one code are near it than can be kept.
+    """
     shard = part.shard
-    if shard.lists is None:
-        slides = part.slides[part.slides >= 0]
-        return np.stack([slides, np.full(len(slides), -np.inf), np.zeros(len(slides))], axis=1)
-    estimates, read = _estimate(shard.lists, reading, effort, shard.first_cells, shard.slides, part.slides)
-    shard.check_lists(read)
-    return estimates
+    if shard.lists is not None:
+        estimates, read, crowded = _estimate(
+            shard.lists, reading, effort, shard.first_cells, shard.slides, part.slides
+        )
+        shard.check_lists(read)
+        if reading.rough or not crowded:
+            return estimates
+    slides = part.slides[part.slides >= 0]
+    return np.stack([slides, np.full(len(slides), -np.inf), np.zeros(len(slides))], axis=1)
 
 
 @kernel
@@ -63,18 +70,17 @@ def _estimate(
     first_cells: Numbers,
     slides: Numbers,
     numbers: NDArray[np.int32],
-) -> tuple[Estimates, Numbers]:
-    """The estimates, and the lists that were read. It is one call, as handing over the GIL costs more."""
-    read, found = np.empty((0, 2), np.float64), np.empty((0, 2), np.float64)
-    tiles = math.ceil(effort * math.sqrt(len(lists.list_centroids)) * reading.tiles_per_list)
+) -> tuple[Estimates, Numbers, bool]:
+    """Also the lists read, and whether a probe is crowded. One call, as handing over the GIL is slow."""
+    read, found, crowded = np.empty((0, 2), np.float64), np.empty((0, 2), np.float64), False
+    wanted = math.ceil(effort * math.sqrt(len(lists.list_centroids)) * reading.tiles_per_list)
     for probe in range(len(reading.probes)):
         chosen = nearest_lists(lists, reading.probes[probe], effort)
-        read = _joined(read, chosen)
-        found = _joined(
-            found, nearest(lists.posting_codes, lists.list_offsets, chosen, reading.probes[probe], tiles)
-        )
+        tiles = nearest(lists.posting_codes, lists.list_offsets, chosen, reading.probes[probe], wanted)
+        read, found = _joined(read, chosen), _joined(found, tiles)
+        crowded |= _is_crowded(lists.posting_codes, tiles)
     estimates = _best_windows(lists, reading, found, first_cells, slides, numbers)
-    return estimates, read[:, PLACE].astype(np.int64)
+    return estimates, read[:, PLACE].astype(np.int64), crowded
 
 
 @step
@@ -98,6 +104,16 @@ def nearest_lists(lists: PostingLists, probe: Codes, effort: float) -> Chosen:
             chosen, nearest(lists.list_centroids, lists.coarse_offsets, coarse, probe, math.ceil(count))
         )
     return chosen
+
+
+@step
+def _is_crowded(codes: Codes, tiles: Chosen) -> bool:
+    """Whether a quarter of the tiles repeat a code, in a tie that may have been cut: one over half deep."""
+    repeats = 0
+    for tile in range(1, len(tiles)):
+        if tiles[tile, PLACE_DEPTH] > 0.5:
+            repeats += codes[integer(tiles[tile, PLACE])] == codes[integer(tiles[tile - 1, PLACE])]
+    return 4 * repeats > len(tiles)
 
 
 @step

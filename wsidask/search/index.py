@@ -13,17 +13,18 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from wsidask.search.estimates import DEPTH, ESTIMATE, SLIDE, Estimates
 from wsidask.search.lists import LIST_TILES
 from wsidask.search.shard import SHARD_TILES
-from wsidask.search.state import JUDGED_HITS, SearchState
+from wsidask.search.state import JUDGED_HITS, Candidates, SearchState
 
 LEAST_INDEXED_TILES = 2**22
 """`auto` scans fewer eligible tiles than this."""
 _MEAN_DEPTH = 0.1
 _GAP_DEVIATIONS = 3.0
+_FEWEST_SLIDES = 4  # whose gaps say anything
+_UNJUDGED = 2.0  # stands in for the depths' excess where they cannot say how much further to read
+_GUESS_BITS = 0.5
 _FIRST_EFFORT = 2.0  # for the usual number of hits, among `_USUAL_TILES`
 _USUAL_TILES = 5e7
 _WASTED_SHARE = {"auto": 0.2, "index": 4.0}  # of a scan's cost, at most, goes on reading the index
@@ -42,18 +43,25 @@ def search_index(state: SearchState) -> bool:
     """Rank the slides that the index proposes. True if it vouches for the hits, False if it takes a scan."""
     request, all_tiles = state.request, int(state.tiles.sum())
     tiles = all_tiles if state.eligible.all() else int(state.tiles.sum(where=state.eligible))
-    suits = tiles >= LEAST_INDEXED_TILES and (request.whole or request.distance.endswith("near"))
+    suits = tiles >= LEAST_INDEXED_TILES and (
+        request.whole or request.rough or request.distance.endswith("near")
+    )
     if not tiles or not (suits or request.route == "index"):
         return False
+    if request.rough:
+        _rank_first(state, state.candidates(request.effort))
+        return len(state.top.rows) >= state.k
     if request.whole:
-        return _rank_likely(state, state.estimates(1), math.inf) <= 1
-    if not len(state.works.reading.probes):
+        return _rank_likely(state, state.candidates(1), math.inf) <= 1
+    if not state.works.probes[1]:
         return False
     costs = _costs(state, tiles, all_tiles)
     budget = _WASTED_SHARE[request.route] * costs.scan
-    effort = _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * _USUAL_TILES / tiles) ** 0.25
+    effort = (
+        _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * min(_USUAL_TILES / tiles, 8)) ** 0.25
+    )
     while (budget := budget - effort) >= 0:
-        shortfall = _rank_likely(state, state.estimates(effort), 3 * effort / costs.ranked_tile)
+        shortfall = _rank_likely(state, state.candidates(effort), 3 * effort / costs.ranked_tile)
         if shortfall <= 1:
             return True
         effort *= (1.25 * shortfall) ** 1.5  # depths fall with about two thirds of the effort's power
@@ -70,47 +78,47 @@ def _costs(state: SearchState, tiles: int, all_tiles: int) -> _Costs:
     return _Costs(tiles * scan / unit, _RANK_CHUNK_NS * len(query.tables) * len(query.angles) / unit)
 
 
-def _rank_likely(state: SearchState, estimates: Estimates, most_tiles: float) -> float:
+def _rank_likely(state: SearchState, candidates: Candidates, most_tiles: float) -> float:
     """Rank every slide that may hold a hit, and give the hits' mean depth over what it may be.
 
     Above 1, the index must be read further. That is also so where ranking would take over `most_tiles`.
     """
-    unlisted = int(estimates[:, ESTIMATE].searchsorted(-np.inf, "right"))
-    slides, allowed = estimates[:, SLIDE].astype(np.int64), _MEAN_DEPTH / state.request.effort
-    done = min(unlisted + state.top.k, len(slides))
-    if done == unlisted:
-        state.rank(slides)
-        return 3.0 * state.unranked.any()
-    if (depth := estimates[unlisted:done, DEPTH].mean()) > allowed:
-        return float(min(depth, 1) / allowed)
-    own = [state.request.own.slide] if state.request.own else []
-    state.rank(np.append(slides[:done], own).astype(np.int64), estimates[done - 1, ESTIMATE] + 0.5)
-    places = np.full(len(state.tiles), -1, np.int32)
-    places[slides] = np.arange(len(slides))
+    allowed, done = _MEAN_DEPTH / state.request.effort, candidates.first(state.top.k)
+    depths = candidates.depths[candidates.unlisted : done]
+    if (depth := math.fsum(depths) / max(len(depths), 1)) > allowed:
+        return depth / allowed  # the estimates alone show it, so ranking can wait
+    _rank_first(state, candidates)
     while state.unranked.any():
-        depth, margin = _judge(state, estimates, places)
-        if margin < math.inf and depth > allowed:
+        depth, margin = _judge(state, candidates)
+        if depth > allowed:
             return depth / allowed
-        limit = state.top.rows[state.k - 1][0] + margin + 1e-9 if margin < math.inf else math.inf
-        likely = int(estimates[:, ESTIMATE].searchsorted(limit, "right"))
+        likely = candidates.within(state.top.rows[state.k - 1][0] + margin if margin < math.inf else margin)
         if likely <= done:
-            return depth / allowed if margin < math.inf else 2.0
-        if done >= 4 * state.top.k + unlisted and state.tiles[slides[done:likely]].sum() > most_tiles:
-            return 2.0
-        state.rank(slides[done : (done := min(likely, 4 * done))])
+            return 0.0 if margin < math.inf else _UNJUDGED
+        tried = done - candidates.unlisted
+        if tried >= 4 * state.top.k and state.tiles[candidates.slides[done:likely]].sum() > most_tiles:
+            return _UNJUDGED
+        state.rank(candidates.slides[done : (done := min(likely, candidates.first(4 * tried)))])
     return 0.0
 
 
-def _judge(state: SearchState, estimates: Estimates, places: NDArray[np.int32]) -> tuple[float, float]:
-    """The mean depth of the hits' slides, and the greatest gap that a hit may have; infinite if unknown."""
-    best = {int(row[1]): row[0] for row in reversed(state.top.rows)}
-    at, distances = places[list(best)], np.array(list(best.values()))
-    unseen, listed = at < 0, (at >= 0) & (estimates[at, ESTIMATE] > -np.inf)
-    if not state.top.is_full or listed.sum() < 4:
-        return 1.0, math.inf
-    depths, gaps = (
-        np.minimum(estimates[at[listed], DEPTH], 1),
-        estimates[at[listed], ESTIMATE] - distances[listed],
+def _rank_first(state: SearchState, candidates: Candidates) -> None:
+    """Rank enough slides to fill the top, and the query's own, which may win a tie."""
+    count, own = candidates.first(state.top.k), state.request.own or ()
+    guess = candidates.estimates[count - 1] + _GUESS_BITS if count else math.inf
+    state.rank(np.append(candidates.slides[:count], own[:1]).astype(np.int64), guess)
+
+
+def _judge(state: SearchState, candidates: Candidates) -> tuple[float, float]:
+    """The mean depth of the hits' slides, and the greatest gap that a hit may have: infinite if unknown."""
+    distances = {int(row[1]): row[0] for row in reversed(state.top.rows)}
+    places = np.flatnonzero(np.isin(candidates.slides, list(distances), kind="table"))
+    listed = places[places >= candidates.unlisted]
+    if not state.top.is_full or len(listed) < _FEWEST_SLIDES:
+        return 0.0, math.inf
+    unseen = len(distances) - len(places)  # ranked for another reason, but not shown by this reading
+    gaps = np.sort(
+        candidates.estimates[listed] - [distances[slide] for slide in candidates.slides[listed].tolist()]
     )
-    margin = gaps.mean() + _GAP_DEVIATIONS * math.sqrt(state.request.effort) * gaps.std()
-    return float((depths.sum() + unseen.sum()) / (len(depths) + unseen.sum())), float(max(margin, gaps.max()))
+    margin = max(gaps.mean() + _GAP_DEVIATIONS * math.sqrt(state.request.effort) * gaps.std(), gaps[-1])
+    return (math.fsum(candidates.depths[listed]) + unseen) / (len(listed) + unseen), float(margin) + 1e-9

@@ -14,24 +14,22 @@ _GROUP_BITS = 21
 _COVERED_SHARE = 0.8
 
 
-def probes_of(codes: Codes) -> Codes:
+def probes_of(codes: Codes) -> tuple[Codes, bool]:
     """[probe] -> its code, a mask of the bits on which 60% of its group agree, and a mask for 80%.
 
-    There are none if a few groups do not hold most of the codes: then the index cannot speak for the query.
+    Also whether those few groups hold most of the codes. If not, the index cannot speak for the query.
     """
     if len(codes) == 1:
-        return np.array([[codes[0], 2**64 - 1, 2**64 - 1]], np.uint64)
+        return np.array([[codes[0], 2**64 - 1, 2**64 - 1]], np.uint64), True
     left = codes[:: -(-len(codes) // _SAMPLE_CODES)]
     spare, probes = (1 - _COVERED_SHARE) * len(left), list[Codes]()
-    while len(left) > spare:
-        if len(probes) == MOST_PROBES:
-            return np.empty((0, 3), np.uint64)
+    while len(left) > spare and len(probes) < MOST_PROBES:
         close = np.bitwise_count(left[:, None] ^ left) <= _GROUP_BITS
         group = close[close.sum(axis=1).argmax()]
         group = group | (np.bitwise_count(left ^ _probe(left[group])[0]) <= _GROUP_BITS - 3)
         probes.append(_probe(left[group]))
         left = left[~group]
-    return np.array(probes)
+    return np.array(probes), len(left) <= spare
 
 
 def _probe(codes: Codes) -> Codes:

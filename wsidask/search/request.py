@@ -57,6 +57,8 @@ class Request:
     caps: tuple[Cap, ...] = ()
     effort: float = 1.0
     """How much more than usual the index must read and rank before it stops."""
+    rough: bool = False
+    """Whether to read the index once and trust it: a fixed cost, and no promise of recall."""
     sample: float = 1.0
     """The share of C2's proposals to keep."""
     whole: bool = False

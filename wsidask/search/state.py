@@ -6,13 +6,38 @@ from functools import partial
 import numpy as np
 
 from wsidask.search.blocks import Numbers
-from wsidask.search.estimates import ESTIMATE, SLIDE, Estimates
+from wsidask.search.estimates import DEPTH, ESTIMATE, SLIDE, Estimates
 from wsidask.search.request import Eligible, Found
 from wsidask.search.top import Top
 from wsidask.search.works import OverShards, Works
 
 JUDGED_HITS = 32
 """The index is judged by at least this many of the best hits, however few are wanted."""
+
+
+class Candidates:
+    """The slides that one reading of the index proposes, best estimate first.
+
+    Equals come in any order, so they are always taken together.
+    """
+
+    def __init__(self, rows: Estimates) -> None:
+        rows = rows.take(rows[:, ESTIMATE].argsort(), axis=0)
+        self.slides = rows[:, SLIDE].astype(np.int64)
+        self.estimates, self.depths = rows[:, ESTIMATE].copy(), np.minimum(rows[:, DEPTH], 1)
+        self.unlisted = self.within(-math.inf)
+        """How many come first because their shards' lists could give no estimates."""
+
+    def __len__(self) -> int:
+        return len(self.slides)
+
+    def within(self, distance: float) -> int:
+        """How many have an estimate of at most this."""
+        return int(self.estimates.searchsorted(distance, "right"))
+
+    def first(self, count: int) -> int:
+        """How many it takes to have `count` with estimates, and their equals."""
+        return self.within(self.estimates[min(self.unlisted + count, len(self)) - 1]) if len(self) else 0
 
 
 class SearchState:
@@ -26,24 +51,23 @@ class SearchState:
         self.unranked = eligible.copy()
         self.top = Top(max(k, JUDGED_HITS))
 
-    def estimates(self, effort: float) -> Estimates:
-        """Those of all shards, best first."""
-        estimates = np.concatenate(self._over_shards(partial(self.works.estimate, effort), self.eligible))
-        return estimates[np.lexsort([estimates[:, SLIDE], estimates[:, ESTIMATE]])]
+    def candidates(self, effort: float) -> Candidates:
+        return Candidates(
+            np.concatenate(self._over_shards(partial(self.works.estimate, effort), self.eligible))
+        )
 
     def rank(self, slides: Numbers, guess: float = math.inf) -> None:
         """Rank these slides exactly. That is quicker with a guess at the last hit's distance, if it holds."""
         chosen = np.zeros(len(self.unranked), bool)
         chosen[slides] = self.unranked[slides]
-        if guess < math.inf and not self.top.rows:
-            self._rank(chosen, guessed := Top(self.top.k, (guess, len(chosen))))
-            if not guessed.is_full:
-                return self.rank(slides)
+        guessed = Top(self.top.k, (guess, len(chosen)))
+        if math.isfinite(guess) and not self.top.rows:
+            self._rank(chosen, guessed)
+        if guessed.is_full:
             self.top = guessed
         else:
             self._rank(chosen, self.top)
         self.unranked[slides] = False
-        return None
 
     def rank_the_rest(self) -> None:
         top = Top(self.k)

@@ -42,17 +42,22 @@ class Works:
         return prepare(self.request)
 
     @cached_property
+    def probes(self) -> tuple[Codes, bool]:
+        return probes_of(self.query.codes)
+
+    @cached_property
     def reading(self) -> Reading:
         query = self.query
         sides = query.shapes[:, [BOX_ROWS, BOX_COLUMNS]].max(axis=0).tolist()
         bin_rows, bin_columns = (math.ceil(side / 2) for side in sides)
         return Reading(
-            probes=probes_of(query.codes),
+            probes=self.probes[0],
             table=query.tables[0],
             used=query.used[0],
             bin_cells=(bin_rows, bin_columns),
             window_bins=(min(sides[0], 2), min(sides[1], 2)),
             tiles_per_list=min(len(query.codes) ** 2 / 4, 4),
+            rough=self.request.rough,
         )
 
     def rank(
