@@ -75,7 +75,7 @@ def _best_distances(source: Version, kind: _Kind) -> NDArray[np.float64]:
     """Sorted, for regions drawn evenly over the archive's tissue, the same ones each time."""
     size, tiles, random = kind[0], source.snapshot.tiles, np.random.default_rng(0)
     count = min(max(_TILES_SEARCHED // int(tiles.sum()), _FEWEST_REGIONS), _MOST_REGIONS)
-    roomy = tiles >= min(size.tiles if size else 1, tiles.max())
+    roomy = tiles >= min(size.tiles if size else 1, int(tiles.max()))
     shares = np.cumsum(roomy * (tiles if size else 1))
     slides = np.searchsorted(shares, (np.arange(count) + 0.5) * shares[-1] / count).tolist()
     matrices = read_matrices(source, slides)
@@ -95,7 +95,6 @@ def _best(source: Version, kind: _Kind, drawn: tuple[int, CodeMatrix]) -> float:
     others = (snapshot.tiles > 0) & (snapshot.patients != snapshot.patients[slide])
     eligible, k = (others, 1) if others.any() else (snapshot.tiles > 0, 2)
     turn = bool(size and size.turned)
-    hits = source.search(
-        Request(query=region, k=k, distance=distance, whole=not size, turn=turn), eligible
-    ).hits
+    request = Request(query=region, k=k, distance=distance, whole=not size, turn=turn, rough=True)
+    hits = source.search(request, eligible).hits
     return float(hits["distance"][k - 1]) if len(hits) == k else np.inf

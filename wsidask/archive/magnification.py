@@ -17,7 +17,7 @@ from wsidask.queries.canvas import Canvas, Offset
 from wsidask.queries.query import Box
 from wsidask.queries.registration import Landmarks
 from wsidask.queries.scales import suitable
-from wsidask.queries.viewport import coloured_detail
+from wsidask.queries.viewport import View, coloured_detail
 from wsidask.recipe import Recipe
 from wsidask.search import Request
 from wsidask.slides import Pixels, Slide, image_slide
@@ -44,7 +44,8 @@ class Probe:
         """The windows nearest to its tiles, cut at an offset."""
         matrix = self.canvas.cut(self._wanted, offset).matrix
         eligible = self.source.snapshot.tiles > 0 if eligible is None else eligible
-        return self.source.search(Request(query=matrix, k=CANDIDATES, per_slide=CANDIDATES), eligible).hits
+        request = Request(query=matrix, k=CANDIDATES, per_slide=CANDIDATES, rough=True)
+        return self.source.search(request, eligible).hits
 
     @cached_property
     def candidates(self) -> NDArray[Any]:
@@ -75,9 +76,7 @@ class Probe:
 class Prober:
     """Makes probes of one picture's viewport."""
 
-    def __init__(
-        self, source: Version, recipes: Sequence[Recipe], rgb: Pixels, view: tuple[int, int, int, int]
-    ) -> None:
+    def __init__(self, source: Version, recipes: Sequence[Recipe], rgb: Pixels, view: View) -> None:
         self._source, self._recipes, self._picture, self._view = source, recipes, image_slide(rgb), view
         x, y, width, height = view
         self._step = max(width, height, _OVERVIEW_PX) / _OVERVIEW_PX
