@@ -14,6 +14,7 @@ from wsidask.archive.eligibility import Scope
 from wsidask.archive.embedding import embed_regions
 from wsidask.archive.hits import Ranking
 from wsidask.archive.options import Search
+from wsidask.archive.unhashed import finest_distances
 from wsidask.archive.version import Version
 from wsidask.encoding.encoder import Features
 from wsidask.errors import InputError, NotFoundError, SlideError
@@ -71,7 +72,8 @@ def _by_model(
         asked, candidates = embed_regions(source, reranker, query, _places(ranking))
         if (read := ~np.isnan(candidates[:, 0])).any():
             similarity = (candidates @ asked).astype(np.float64)
-            scores[read] = fused_scores(asked, candidates[read], ranking.found.hits["distance"][read])
+            distances = finest_distances(source, query, options, ranking.found)
+            scores[read] = fused_scores(asked, candidates[read], distances[read])
     return ranking, similarity, order_by(scores)[: options.k]
 
 

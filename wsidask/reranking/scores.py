@@ -9,6 +9,7 @@ type Scores = NDArray[np.float64]
 
 FEEDBACK, QUERY_WEIGHT = 10, 0.5
 """How many of the best candidates join the query, and its weight against their mean."""
+CODES_WEIGHT = 0.75
 
 
 def unit(rows: Features) -> Features:
@@ -17,14 +18,14 @@ def unit(rows: Features) -> Features:
 
 
 def fused_scores(query: Features, candidates: Features, distances: Scores) -> Scores:
-    """The cosine with the query less the codes' distance, each in deviations from the candidates' mean.
+    """The cosine with the query less some of the codes' distance, each in deviations from the candidates' mean.
 
     The cosine is then taken again, with a query that has moved towards the best candidates (Rocchio 1971).
     """
-    first = _standard(candidates @ query) - _standard(distances)
+    first = _standard(candidates @ query) - CODES_WEIGHT * _standard(distances)
     best = candidates[np.argsort(-first, kind="stable")[: min(FEEDBACK, len(candidates) // 4)]]
     moved = QUERY_WEIGHT * query + best.mean(0) if len(best) else query
-    return _standard(candidates @ moved) - _standard(distances)
+    return _standard(candidates @ moved) - CODES_WEIGHT * _standard(distances)
 
 
 def near_cosine(query: Features, window: Features) -> float:
