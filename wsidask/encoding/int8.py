@@ -102,15 +102,13 @@ class Product:
     def __call__(self, rows: Bytes, steps: Floats, zeros: Floats) -> Any:
         if self._own_kernel:
             if (count := len(rows)) < kernels.ROWS:
-                rows, steps, zeros = (
-                    np.resize(a, (kernels.ROWS, *a.shape[1:])) for a in (rows, steps, zeros)
-                )
+                again = np.arange(kernels.ROWS) % count
+                rows, steps, zeros = rows[again], steps[again], zeros[again]
             return torch.from_numpy(kernels.multiply(rows, steps, zeros, self._packed, self._terms)[:count])
-        weights, plain = (
-            (self._packed, self._steps, self._zeros),
-            (None, 1.0, 0, torch.float32, "none", [], ""),
+        weights, output = (self._packed, self._steps, self._zeros, None), (1.0, 0, torch.float32)
+        result = torch.ops.onednn.qlinear_pointwise(
+            torch.from_numpy(rows), 1.0, 0, *weights, *output, "none", [], ""
         )
-        result = torch.ops.onednn.qlinear_pointwise(torch.from_numpy(rows), 1.0, 0, *weights, *plain)
         kernels.finish(result.numpy(), steps, zeros, self._terms)
         return result
 

@@ -18,7 +18,7 @@ def unit(rows: Features) -> Features:
 
 
 def fused_scores(query: Features, candidates: Features, distances: Scores) -> Scores:
-    """The cosine with the query less some of the codes' distance, each in deviations from the candidates' mean.
+    """The cosine with the query less some of the codes' distance, each in standard deviations.
 
     The cosine is then taken again, with a query that has moved towards the best candidates (Rocchio 1971).
     """
