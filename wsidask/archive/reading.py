@@ -129,7 +129,8 @@ def _judged(source: Version, query: Query, pixels: Pixels | None) -> Query:
     if query.own:
         return query
     # Statistics that a scale has borrowed from another suit only a picture whose resolution they chose.
-    by_features = query.mpp_found or bool(snapshot.manifest.fits[snapshot.scale].slides)
+    borrowed = [scale for scale, fit in enumerate(snapshot.manifest.fits) if not fit.slides]
+    by_features = query.mpp_found or snapshot.scale not in borrowed
     if is_foreign(model, query.features, pixels, by_features):
         note = "The query is unlike all tissue that this archive was fitted on, so the hits mean little."
         return replace(query, foreign=True, notes=(note, *query.notes))
