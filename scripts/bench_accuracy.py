@@ -18,6 +18,7 @@ import tifffile
 import wsidask
 
 K = 20
+GLASS = 243, 243, 243
 STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 FIELD_MPP = {"bcss": 0.25, "brecahad": 0.25, "osteosarcoma": 0.5}
 
@@ -60,6 +61,42 @@ def source_scaled(data, scratch, index, options):
         fields[f"{path.stem}.png"] = scaled = resize(read(path), FIELD_MPP[path.parent.name])
         cv2.imwrite(scratch / f"{path.stem}.png", scaled[..., ::-1])
     return find_sources("Find the source at 1 µm/px", index(scratch, tile_px=96), fields, 96, options)
+
+
+def corner(data, scratch, index, options):
+    """How often one tile's worth of tissue, at the lower right of a picture of glass, finds its own place."""
+    archive, random, right = index(data / "fields"), np.random.default_rng(options.seed), []
+    for path in sorted(data.glob("fields/*/*")):
+        y, x = random.integers(np.array((field := read(path)).shape[:2]) - 255)
+        if ((crop := field[y : y + 256, x : x + 256]).min(2) < 210).mean() >= 0.6:
+            picture = cv2.copyMakeBorder(crop, 244, 0, 244, 0, cv2.BORDER_CONSTANT, value=GLASS)
+            hit = archive.search(picture, mpp=1.0, k=1)[0]
+            right.append(Path(hit.url).name == path.name and max(abs(hit.x - x), abs(hit.y - y)) <= 256)
+    return {f"Find the source from a corner, of {len(right)}": np.mean(right)}
+
+
+def cores(data, scratch, index, options):
+    """How often a strip of real tissue, shaped like a needle core, first finds itself lying at an angle."""
+    fields = [read(path) for path in sorted(data.glob("fields/brecahad/*"))]
+    for number in range(8):
+        glass = np.full((3328, 3328, 3), GLASS, np.uint8)
+        glass[1408:1920, 304:3024] = np.hstack([field[:512] for field in fields[2 * number :][:2]])
+        write_slide(scratch / f"{number}-0.tif", glass, 1.0, 1.0, [1])
+        write_slide(
+            scratch / f"{number}-turned.tif", turned(glass, 0, 0, 3328, (45, 90)[number % 2]), 1.0, 1.0, [1]
+        )
+    for number, field in enumerate(fields[16:]):
+        cv2.imwrite(scratch / f"other-{number}.png", np.tile(field, (1, 2, 1))[..., ::-1])
+    archive, figures = index(scratch, mask="auto"), {}
+    for turn in True, False:
+        regions = [wsidask.Region(f"{number}-0.tif", 304, 1408, 2720, 512) for number in range(8)]
+        found = [archive.search(region, k=1, turn=turn)[0].slide_id for region in regions]
+        right = [slide_id == f"{number}-turned.tif" for number, slide_id in enumerate(found)]
+        figures |= {
+            f"Find the core at {degrees} degrees, turn={turn}": np.mean(right[n::2])
+            for n, degrees in enumerate((45, 90))
+        }
+    return figures
 
 
 def stability(data, scratch, index, options):
@@ -154,16 +191,17 @@ def resize(rgb, factor):
 
 
 PROTOCOLS = {
-    protocol.__name__: protocol for protocol in (pcam, endometrium, source, source_scaled, stability)
+    protocol.__name__: protocol
+    for protocol in (pcam, endometrium, source, source_scaled, corner, cores, stability)
 }
 
 
 def run(protocol, data, options):
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as stores:
 
-        def index(folder, **recipe):
+        def index(folder, mask="none", **recipe):
             recipe |= {name: getattr(options, name) for name in ("encoder", "hasher", "bits", "workers")}
-            return wsidask.index(folder, Path(stores, "store.zarr"), mpp=1.0, mask="none", **recipe)
+            return wsidask.index(folder, Path(stores, "store.zarr"), mpp=1.0, mask=mask, **recipe)
 
         return protocol(data, Path(scratch), index, options)
 

@@ -9,8 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NoTissueError
-from wsidask.matrix import bounding_window as bounding_window
-from wsidask.matrix import grid_shape as grid_shape
 from wsidask.storage import Location, StorageOptions, redact
 
 if TYPE_CHECKING:

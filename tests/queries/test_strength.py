@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,14 @@ def test_what_is_not_tissue_is_foreign_and_gets_no_tally(drawn, mpp):
 def test_another_patients_tissue_is_not_foreign(drawn, kind):
     hits = drawn.search(draw_tissue(kind, 512, 512, 71), mpp=1.0)
     assert (hits.foreign, next(iter(hits.vote()))) == (False, kind)
+
+
+def test_a_fit_with_no_statistics_judges_by_colour_and_says_what_refit_adds(drawn):
+    archive = wsidask.open(drawn.url)
+    snapshot = archive.source.snapshot
+    arrays = {name: array for name, array in snapshot.model.arrays.items() if "typical" not in name}
+    snapshot.model = replace(snapshot.model, arrays=arrays)
+    hits = archive.search(draw_tissue("glands", 512, 512, 71), mpp=1.0)
+    assert not hits.foreign
+    assert "`wsidask refit` adds that" in hits.notes[0]
+    assert archive.search(pink_noise(3), mpp=1.0).foreign

@@ -9,7 +9,6 @@ from wsidask.archive.calibration import strengths
 from wsidask.archive.eligibility import Scope, scope_of
 from wsidask.archive.hits import WEAK, Hits, Ranking
 from wsidask.archive.options import Search
-from wsidask.archive.options import SearchOptions as SearchOptions
 from wsidask.archive.origins import origin_first
 from wsidask.archive.unhashed import keep_surest
 from wsidask.archive.version import Version
