@@ -80,6 +80,12 @@ def edges(locator):
     )
 
 
+def is_inside(shape, point):
+    """Whether an outline surrounds a point of the screen."""
+    within = "new DOMPoint(x, y).matrixTransform(path.getScreenCTM().inverse())"
+    return shape.evaluate(f"(path, [x, y]) => path.isPointInFill({within})", point)
+
+
 def drag_box(page, x, y, width, height):
     """Draw a rectangle, all but letting go of the button."""
     page.click("#rectangle")

@@ -4,9 +4,11 @@ import csv
 import json
 import re
 
+import cv2
 import imagecodecs
 import numpy as np
 import pytest
+import shapely
 import tifffile
 
 import wsidask
@@ -15,6 +17,7 @@ from tests.views.browsing import (
     downloaded,
     drag_box,
     edges,
+    is_inside,
     on_screen,
     search_box,
     settle,
@@ -268,3 +271,35 @@ def test_two_colleagues_share_a_review_through_nginx(browser, archive, tmp_path)
             other.fill("#kept textarea", "I agree")
             expect(page.locator("#kept textarea")).to_have_value("I agree")
         expect(page.locator("#kept .author")).to_contain_text("second")
+
+
+def test_a_core_that_lies_at_a_slant_is_outlined_and_pictured_straight(browser, tmp_path):
+    flat = np.full((2300, 2300, 3), 244, np.uint8)
+    flat[1024:1536, 0:2048] = draw_tissue("glands", 2048, 512, 60)
+    turn = cv2.getRotationMatrix2D((1024, 1280), 45, 1) + np.array([[0, 0, 128], [0, 0, -128]])
+    write_slide(tmp_path / "flat.tiff", flat, mpp=1.0)
+    write_slide(
+        tmp_path / "slant.tiff", cv2.warpAffine(flat, turn, (2300, 2300), borderValue=[244] * 3), mpp=1.0
+    )
+    archive = wsidask.index(tmp_path, tmp_path / "cores.zarr", workers=1)
+    hits = archive.search(slide="flat.tiff", box=(0, 1024, 2048, 512), k=1)
+    outline = shapely.Polygon(hits[0].outline)
+    assert outline.area < 0.7 * hits[0].width * hits[0].height
+    assert shapely.geometry.shape(hits.to_geojson()["features"][0]["geometry"]).equals(outline)
+    report = Page(hits._repr_html_())
+    assert report.find("path", **{"class": "found"})
+    straight, boxed = ((rgb[..., 1] < 235).mean() for rgb in (report.pictures("Hit 1")[0], hits[0].pixels()))
+    assert straight > 1.5 * boxed
+
+    with (
+        serving(archive, port=0, state=tmp_path / "state") as viewer,
+        visiting(browser, f"{viewer.link}#flat.tiff") as page,
+    ):
+        search_box(page, 10, 1030, 2030, 500)
+        page.keyboard.press("ArrowRight")
+        inside = [
+            on_screen(page, *point, "right")
+            for point in (outline.centroid.coords[0], (hits[0].x + 99, hits[0].y + 99))
+        ]
+        assert [is_inside(page.locator("#right .found").first, point) for point in inside] == [True, False]
+        expect(page.locator("#hits .bar").first).to_contain_text("in 2 rows")

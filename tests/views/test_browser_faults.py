@@ -16,6 +16,7 @@ from tests.views.browsing import (
     downloaded,
     drag_box,
     edges,
+    is_inside,
     on_screen,
     pictures_loaded,
     search_box,
@@ -204,7 +205,7 @@ def test_a_reload_keeps_a_snapshot_and_its_map(page, folder, tmp_path):
 def test_menu_values_are_literal_and_merged_and_words_are_whole(page, archive):
     amend(
         archive,
-        size=["<1%", "1..2 mm", "5", "<1%"],
+        **{"size (>=0)": ["<1%", "1..2 mm", "5", "<1%"]},
         organ=["Breast", "breast", "breast", "lung"],
         sex=["male", "female", "female", "Male"],
         surgeon=["Müller", "Miller", None, None],
@@ -238,13 +239,8 @@ def test_a_polygon_is_corrected_closed_and_outlined_by_its_tiles(page):
     with page.expect_request("**/api/search") as sent:
         page.keyboard.press("Enter")
     assert sent.value.post_data_json["polygon"] == [pytest.approx(corner, abs=4) for corner in ring]
-    inside = """(path, [x, y]) =>
-        path.isPointInFill(new DOMPoint(x, y).matrixTransform(path.getScreenCTM().inverse()))"""
     searched = [
-        [
-            page.locator("#left .searched").evaluate(inside, on_screen(page, x, y))
-            for x in (128, 384, 640, 896)
-        ]
+        [is_inside(page.locator("#left .searched"), on_screen(page, x, y)) for x in (128, 384, 640, 896)]
         for y in (128, 384, 640)
     ]
     assert np.array_equal(searched, [[1, 1, 1, 0], [1, 1, 0, 0], [1, 0, 0, 0]])

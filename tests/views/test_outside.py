@@ -78,7 +78,7 @@ def test_a_bucket_prefix_is_offered(folder, case, s3, tmp_path):
 
 
 def test_an_upload_is_kept_by_a_safe_name_until_it_is_deleted(ask, archive, case, tmp_path):
-    row = ask("/api/upload", case.read_bytes(), name="../../Fall ä.vms").json
+    row = ask("/api/upload", case.read_bytes(), name="../../Fall ä.png").json
     assert row["name"] == "_.._Fall ä.tiff"
     assert ask("/api/outside", q="fall a").json["slides"] == [row]
     assert_usable(ask, row["slide_id"], case, archive)
@@ -88,6 +88,8 @@ def test_an_upload_is_kept_by_a_safe_name_until_it_is_deleted(ask, archive, case
     ):
         answer = ask("/api/upload", body, name="case.svs")
         assert (answer.status, reason in answer.json["error"]) == (400, True)
+    preview = imagecodecs.jpeg8_encode(np.full((200, 300, 3), LABEL_RGB, "u1"))
+    assert "several files" in ask("/api/upload", preview, name="case.mrxs").json["error"]
     assert ask("/api/upload/delete", {"slide": row["slide_id"]}).status == 200
     assert ask("/api/picture", slide=row["slide_id"]).status == 404
     assert not list((tmp_path / "state" / "uploads").iterdir())

@@ -106,6 +106,15 @@ def test_every_kind_of_query_is_pictured(archive, folder, tmp_path):
     assert shapely.Polygon(np.array(outline, float)).equals(searched)
 
 
+def test_old_hits_give_no_report_of_a_slide_that_has_since_been_removed(archive, hits):
+    archive.remove("a.tiff", "c.tiff")
+    page = page_of(hits)
+    assert "Left out: " in page.text
+    for shown in page.text, str(hits.to_geojson()):
+        assert "b.tiff" in shown
+        assert not re.search(r"[ac]\.tiff|patient-[02]", shown)
+
+
 def test_a_single_hit_displays_as_its_card(hits):
     hit = hits[1]
     page = Page(hit._repr_html_())

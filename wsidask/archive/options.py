@@ -79,3 +79,14 @@ class Search:
             raise InputError(f"--rerank takes a model's name or folder, or features, not {self.rerank!r}")
         if not (isinstance(self.min_strength, Real) and 0 <= self.min_strength <= 1):
             raise InputError(f"--min-strength must be from 0 to 1, not {self.min_strength!r}")
+
+
+def parse_caps(terms: Sequence[str]) -> dict[str, int]:
+    """The caps that terms such as site=2 spell."""
+    caps: dict[str, int] = {}
+    for term in terms:
+        column, _, most = (part.strip() for part in term.rpartition("="))
+        if not (column and most.isdecimal() and int(most)):
+            raise InputError(f"--per takes a column and a number from 1 up, like site=2, not {term!r}")
+        caps[column] = min(int(most), caps.get(column, int(most)))
+    return caps

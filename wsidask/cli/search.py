@@ -110,6 +110,7 @@ def search(
     if "" in (image, slide, annotation, concept, features):
         raise BadParameter("--image, --slide, --annotation, --concept and --features cannot be empty")
     corners = options.parse_box(box)
+    from wsidask.archive.options import parse_caps
     from wsidask.storage import redact
     from wsidask.tables import parse_where
 
@@ -177,17 +178,6 @@ def search(
 
         write_report(found, report, label_column)
         log.info("wrote %s", redact(report))
-
-
-def parse_caps(terms: list[str]) -> dict[str, int]:
-    """The caps that terms such as site=2 spell."""
-    caps: dict[str, int] = {}
-    for term in terms:
-        column, _, most = (part.strip() for part in term.rpartition("="))
-        if not (column and most.isdecimal() and int(most)):
-            raise BadParameter(f"--per takes a column and a number from 1 up, like site=2, not {term!r}")
-        caps[column] = min(int(most), caps.get(column, int(most)))
-    return caps
 
 
 def tell(hits: Hits, label_column: str | None = None) -> None:

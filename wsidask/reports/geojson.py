@@ -24,7 +24,7 @@ def to_geojson(hits: Hits | Batch, label_column: str | None = None) -> dict[str,
     features = []
     for number, answer in enumerate(answers(hits), 1):
         column = labels.label_column(answer.source.columns, label_column)
-        query = answer.query.name or ("" if answer is hits else str(number))
+        query = answer.query.name or ("" if hasattr(hits, "query") else str(number))
         features += [_feature(hit, answer, column, query) for hit in answer if not hit.entry.in_microns]
     if unplaced := sorted({hit.slide_id for each in answers(hits) for hit in each if hit.entry.in_microns}):
         reason = f"places on {some(unplaced)} are in microns, and QuPath needs pixels; import with --slides"

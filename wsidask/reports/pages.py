@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from wsidask.errors import InputError
+from wsidask.errors import InputError, NotFoundError
 from wsidask.labels import label_column, label_in, spellings
 from wsidask.progress import counted
 from wsidask.reports import wording
@@ -17,6 +17,7 @@ from wsidask.version import __version__
 if TYPE_CHECKING:
     from wsidask.archive.archive import Archive
     from wsidask.archive.hits import Batch, Hits
+    from wsidask.catalogue.entry import Entry
 
 STYLE = Path(__file__).with_name("templates") / "style.css"
 """The styles that documents share with the viewer."""
@@ -55,8 +56,26 @@ def html_path(path: Location) -> str:
 
 
 def answers(hits: Hits | Batch) -> list[Hits]:
-    """The hits of each query, whether there was one query or several."""
-    return [hits] if hasattr(hits, "query") else hits  # type: ignore[list-item]
+    """The hits of each query, one or several, less those on slides that have since left the archive."""
+    every: list[Hits] = [hits] if hasattr(hits, "query") else hits  # type: ignore[list-item]
+    current = [answer[:0] for answer in every]
+    for answer, kept in zip(every, current, strict=True):
+        kept.extend(hit for hit in answer if is_current(answer, hit.entry))
+        if gone := len(answer) - len(kept):
+            kept.notes = [
+                *kept.notes,
+                f"Left out: {counted(gone, 'hit')} on slides removed since the search.",
+            ]
+    return current
+
+
+def is_current(hits: Hits, entry: Entry) -> bool:
+    """Whether a slide of the version that was searched is still in the archive."""
+    try:
+        hits.source.require(entry)
+    except NotFoundError:
+        return False
+    return True
 
 
 def storage_options(hits: Hits | Batch) -> StorageOptions | None:

@@ -11,7 +11,7 @@ from wsidask.region import Region
 from wsidask.reports import wording
 from wsidask.reports.frames import Box, Frame, Ring, outline_of
 from wsidask.reports.gallery import Card, Place, Section, gallery_html
-from wsidask.reports.pages import answers, html_path, storage_options, write_text
+from wsidask.reports.pages import answers, html_path, is_current, storage_options, write_text
 from wsidask.reports.pictures import whole
 from wsidask.storage import Location
 
@@ -65,13 +65,14 @@ def hit_html(hit: Hit) -> str:
 
 def section_of(hits: Hits, label_column: str | None) -> Section:
     column, query = labels.label_column(hits.source.columns, label_column), hits.query
-    place = _query_place(query)
-    facts: dict[str, object] = {**query.own.metadata} if query.own else {}
+    is_shown = not query.own or is_current(hits, query.own)
+    place = _query_place(query) if is_shown else None
+    facts: dict[str, object] = {**query.own.metadata} if query.own and place else {}
     if place:
         facts["place"] = wording.corner(place.frame.box) if place.extent else None
         facts["tissue"] = counted(query.matrix.tiles, "tile")
     return Section(
-        subject=wording.subject(query),
+        subject=wording.subject(query) if is_shown else "a slide that has since been removed",
         cards=[_card(hit, label) for hit, label in zip(hits, hits.labels(column), strict=True)],
         query=place,
         query_facts=facts,

@@ -70,7 +70,6 @@ def word_patterns(words: str) -> list[re.Pattern[str]]:
 
     Digits, and scripts that set no space between words, match anywhere.
     """
-    return [
-        re.compile(r"(?<![^\W\d_])" * word[0].islower() + re.escape(word.strip("*")))
-        for word in searchable([words]).split()
-    ]
+    texts = [(re.escape(word.strip("*")), word[0].islower()) for word in searchable([words]).split()]
+    # The look back comes last, since a pattern that starts with plain text is found several times faster.
+    return [re.compile(text + rf"(?<![^\W\d_]{text})" * starts_word) for text, starts_word in texts]

@@ -27,8 +27,19 @@ LISTING_S = 10
 
 # Formats that are whole in one file, by their first bytes. An index file such as VMS could name any path.
 _SUFFIXES = {
-    rb"II[*+]\0|MM\0[*+]": (".tiff", ".tif", ".svs", ".ndpi", ".scn", ".bif", ".qptiff"),
-    rb".{128}DICM": (".dcm",),
+    rb"II[*+]\0|MM\0[*+]": (
+        ".tiff",
+        ".tif",
+        ".svs",
+        ".ndpi",
+        ".scn",
+        ".bif",
+        ".qptiff",
+        ".btf",
+        ".tf2",
+        ".tf8",
+    ),
+    rb".{128}DICM": (".dcm", ".dicom"),
     rb"ZISRAWFILE": (".czi",),
     rb"\x89PNG": (".png",),
     rb"\xff\xd8\xff": (".jpg", ".jpeg"),
@@ -139,7 +150,7 @@ class OutsideSlides:
         for file in files:
             if file.stamp and _lies_in(folder, file) and not self._was_removed(file):
                 # Another case may come to have this name, and must not take this one's place in a review.
-                key = hashlib.sha256(f"{file.url}\n{file.size}".encode()).hexdigest()[:40]
+                key = hashlib.sha256(f"{file.url}\n{file.stamp}".encode()).hexdigest()[:40]
                 yield OutsideSlide(PREFIX + key, file.url.removeprefix(public_url(folder))[1:], file, False)
 
 
@@ -165,8 +176,12 @@ def _file_name(name: str, received: Path) -> str:
     with received.open("rb") as file:
         head = file.read(132)
     stem, suffix = os.path.splitext(re.sub(r"[^\w.() -]", "_", name).lstrip(". "))
+    # The main file of a MIRAX or VSI slide is a plain picture of the glass, which may show the label.
+    is_other_format = suffix[1:].isalpha() and not any(
+        suffix.lower() in known for known in _SUFFIXES.values()
+    )
     for mark, suffixes in _SUFFIXES.items():
-        if re.match(mark, head, re.DOTALL):
+        if re.match(mark, head, re.DOTALL) and not is_other_format:
             stem = stem.encode()[:200].decode(errors="ignore") or "upload"
             return stem + (suffix.lower() if suffix.lower() in suffixes else suffixes[0])
     raise InputError(

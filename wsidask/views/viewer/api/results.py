@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from starlette.responses import Response
 
-from wsidask.archive.concept import Concept
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError
 from wsidask.maps import similarity_map
@@ -92,7 +91,7 @@ def similarity(visit: Visit, asked: OfSearchAndSlide) -> Response:
     if not isinstance(entry, Entry):
         raise InputError("a map comes from a slide's stored codes, and this slide is not in the archive")
     visit.sees("map", [entry])
-    if isinstance(concept := hits.query.given, Concept):
+    if concept := hits.concept:
         likeness = similarity_map(entry.slide_id, concept, archive=archive).similarity
     else:
         distances = distance_map(hits.query.matrix, archive.codes(entry.slide_id, tile_mpp=hits.tile_mpp))

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from wsidask.archive.hits import Hits
+from wsidask.archive.options import parse_caps
 from wsidask.errors import InputError, SlideError
 from wsidask.recipe import check_mpp
 from wsidask.reports import pictures
@@ -70,7 +71,7 @@ class Options(Plain, kw_only=True):
         if self.rerank and not service.rerank:
             raise InputError("no model re-ranks here; start wsidask serve with --rerank")
         keywords["rerank"] = service.rerank if self.rerank else None
-        keywords["per"] = dict(map(_cap, self.per)) or None
+        keywords["per"] = parse_caps(self.per) or None
         return {name: value for name, value in keywords.items() if value is not None}
 
     @property
@@ -144,13 +145,6 @@ def _by_concept(service: Service, asked: Search, concept_id: str) -> Result:
         hits = service.archive.search(concept, **keywords)
     hits.notes += marks.notes
     return Result(hits, None, asked.filter_in_words, marks.entries)
-
-
-def _cap(term: str) -> tuple[str, int]:
-    column, _, count = term.rpartition("=")
-    if not (column and count.isdecimal() and len(count) < 9):
-        raise InputError(f"cannot read the cap {term!r}; write it like site=2")
-    return column, int(count)
 
 
 def _decode(service: Service, upload: bytes, mpp: float | None) -> tuple[Pixels, float | None]:

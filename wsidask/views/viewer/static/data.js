@@ -68,8 +68,8 @@ const from = (route) => (values, signal) => get(route, values, signal);
 load("archive", { request: () => ({}), load: from("archive") });
 load("saved", { request: () => ({}), load: from("saved"), edited: true });
 load("listing", {
-  request: ({ tab, filter: { q, where }, shown, uploads }) =>
-    tab === "outside" ? { route: tab, q, shown, uploads } : { route: "slides", q, where, shown },
+  request: ({ tab, filter: { q, where }, caseWords, shown, uploads }) =>
+    tab === "outside" ? { route: tab, q: caseWords, shown, uploads } : { route: "slides", q, where, shown },
   load: listing,
   lingers: true,
 });

@@ -12,16 +12,17 @@ const TYPING_MS = 150;
 const TABS = ["archive", "outside", "saved"];
 const isTerm = (text) => /[<>=]/.test(text);
 const setFilter = (changes) => update({ filter: { ...state.filter, ...changes }, shown: PAGE });
+const setWords = (q) => (state.tab === "outside" ? update({ caseWords: q, shown: PAGE }) : setFilter({ q }));
 const addTerm = (term) => setFilter({ q: "", where: [...new Set([...state.filter.where, term])] });
 
 for (const tab of TABS) $(`tab-${tab}`).onclick = () => update({ tab, shown: PAGE });
 let typing;
 $("find").oninput = ({ target }) => {
   clearTimeout(typing);
-  typing = setTimeout(() => setFilter({ q: isTerm(target.value) ? "" : target.value }), TYPING_MS);
+  typing = setTimeout(() => setWords(isTerm(target.value) ? "" : target.value), TYPING_MS);
 };
 $("find").onkeydown = ({ key, target }) => {
-  if (key !== "Enter" || !isTerm(target.value)) return;
+  if (key !== "Enter" || state.tab !== "archive" || !isTerm(target.value)) return;
   addTerm(target.value);
   target.value = "";
 };
@@ -46,9 +47,9 @@ watch(
 );
 
 watch(
-  ({ filter }) => [filter],
-  ({ q, where, narrow }) => {
-    if (document.activeElement !== $("find")) $("find").value = q;
+  ({ filter, tab, caseWords }) => [filter, tab === "outside" ? caseWords : filter.q],
+  ({ where, narrow }, words) => {
+    if (document.activeElement !== $("find")) $("find").value = words;
     $("narrow").checked = narrow;
     const without = (term) => setFilter({ where: state.filter.where.filter((other) => other !== term) });
     list($("filters"), where, (term) =>
@@ -62,7 +63,9 @@ watch(
   (archive) => {
     const groups = Object.entries(archive?.choices ?? {}).map(([column, counts]) => {
       // After ==, a value is taken as it is written, even if it looks like a bound or a range.
-      const option = ([value, count]) => new Option(`${value} (${count})`, `${column}==${value}`);
+      // A column is found by its words, so signs in its name can be left out.
+      const option = ([value, count]) =>
+        new Option(`${value} (${count})`, `${column.replace(/[<>=!]/g, " ")}==${value}`);
       return element("optgroup", { label: column }, ...Object.entries(counts).map(option));
     });
     $("choices").replaceChildren(new Option("Filter by…", ""), ...groups);

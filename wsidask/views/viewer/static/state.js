@@ -15,6 +15,7 @@ const CHOSEN = {
   marks: [], // {place, like}
   options: { k: 20, per_slide: 3, include_own: false, tile_mpp: null, rerank: false },
   filter: { q: "", where: [], narrow: false },
+  caseWords: "", // What the list of new cases is searched for.
   stated: {}, // For each outside slide, the `mpp` and `patient` that the user gave.
   tab: "archive",
   panel: "hits",
