@@ -12,7 +12,7 @@ from wsidask.matrix import CodeMatrix
 
 QUIET_S = 10
 """How long a version must have stood. While a run is committing, the work would be thrown away."""
-USUAL_SHAPES = sorted(combinations_with_replacement((1, 2, 3, 4, 6, 8), 2), key=lambda s: s[1] / s[0])
+USUAL_SHAPES = sorted(combinations_with_replacement(range(1, 9), 2), key=lambda s: s[1] / s[0])
 """Rows and columns of the rectangles that users draw most, the squarest first."""
 
 
