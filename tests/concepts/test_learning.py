@@ -43,11 +43,13 @@ def test_the_weighted_auc_is_scikit_learn_s(rng):
 
 
 def test_suggestions_are_varied_and_go_round_the_patients(rng):
-    kinds = np.arange(4).repeat(10)
+    kinds, even = np.arange(4).repeat(10), np.full(40, 0.5)
     codes, background = noisy(kinds, rng, 0.02), Background(noisy(kinds, rng))
-    assert len(set(kinds[most_informative(codes, kinds * 0, codes[:0], background, 3)])) == 3
+    assert len(set(kinds[most_informative(codes, even, kinds * 0, codes[:0], background, 3)])) == 3
+    one_doubtful = np.where(np.arange(40) == 17, 0.5, 0.9)
+    assert most_informative(codes, one_doubtful, kinds * 0, codes[:0], background, 1) == [17]
     patients = np.array([0] * 36 + [1, 1, 2, 2])
-    chosen = most_informative(codes, patients, codes[:0], background, 8)
+    chosen = most_informative(codes, even, patients, codes[:0], background, 8)
     assert len(set(chosen)) == 8
     assert sorted(patients[chosen[:3]]) == [0, 1, 2]
     assert np.bincount(patients[chosen]).tolist() == [4, 2, 2]

@@ -202,6 +202,7 @@ def test_the_commands(folder, tmp_path):
     (tmp_path / "unlike.csv").write_text(f"slide_id,x,y,width,height\n{NAMES[0]},384,0,384,384\n")
     learned = run("learn", store, "--like", *like, "--unlike", "unlike.csv", "--out", "lymphoid.json")
     assert "'lymphoid', from 3 examples" in learned.stderr
+    assert "no concept" in run_cli("learn", store, "--like", *like, "--out", tmp_path / "unlike.csv").stderr
     measured = run("measure", store, *concept, "--format", "csv")
     assert "too few patients" in measured.stderr
     assert_drawn_shares(pd.read_csv(io.StringIO(measured.stdout)).to_dict("records"))

@@ -68,12 +68,13 @@ def suggest_tiles(source: Version, concept: Concept, options: Search) -> Hits:
     sought = sought._replace(target=max(classifier.limit, 0), shuffled=True)
     found = find_windows(source, sought, count, scope)
     codes = np.array([matrix.codes.item() for matrix in window_codes(source, found)], np.uint64)
-    known = [one.mark.codes for one in recall(source, concept.examples)]
+    known = np.concatenate([codes[:0], *(one.mark.codes for one in recall(source, concept.examples))])
     patients = source.snapshot.patients[found.hits["slide"]].astype(np.int64)
-    chosen = most_informative(
-        codes, patients, np.concatenate([codes[:0], *known]), background_of(source), options.k
+    ranking = _scored(classifier, found, classifier.distances(codes), "suggested")
+    scores = np.array(ranking.columns["score"])
+    ranking = ranking.taking(
+        most_informative(codes, scores, patients, known, background_of(source), options.k)
     )
-    ranking = _scored(classifier, found, classifier.distances(codes), "suggested").taking(chosen)
     return Hits(source, query, options, ranking.noting(*applied.notes, *scope.notes))
 
 

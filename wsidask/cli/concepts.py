@@ -1,7 +1,7 @@
 """The commands that learn a concept, ask for more marks, and measure it."""
 
 import re
-from pathlib import PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -65,13 +65,15 @@ def learn(
     """Learn a kind of tissue from examples, and save it as a concept."""
     if not (like or concept):
         raise BadParameter("give --like with at least one example")
-    if out in [*(like or ()), *(unlike or ())]:
-        raise BadParameter("--out would overwrite an example; name another file")
+    if (file := Path(out).expanduser()).is_file() and file.stat().st_size:
+        with file.open("rb") as old:
+            if b'"wsidask_concept"' not in old.read(1000):
+                raise BadParameter(f"--out would overwrite {out}, which is no concept; name another file")
     with options.open_archive(store, storage_option, store_option, scheduler) as archive:
         learned = archive.learn(
             read_examples(archive, like),
             read_examples(archive, unlike),
-            name=name or ("" if label or concept else PurePath(out).stem),
+            name=name or ("" if label or concept else file.stem),
             label=label,
             concept=load_concept(archive, concept) if concept else None,
             mpp=mpp,

@@ -41,8 +41,9 @@ class Accuracy(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __str__(self) -> str:
         if self.balanced is None:
             return (
-                f"Accuracy unknown: too few patients to tell. Like marks come from {self.like_patients} and "
-                f"unlike marks from {self.unlike_patients}, and each kind needs {FEWEST_PATIENTS}."
+                f"Accuracy unknown: too few patients to tell. It needs like marks from {FEWEST_PATIENTS} of "
+                f"the archive's patients and unlike marks from {FEWEST_PATIENTS}, and has them from "
+                f"{self.like_patients} and {self.unlike_patients}."
             )
         text = (
             f"Accuracy {self.balanced:.2f}, cross-validated by patient on the marks of {self.patients} "
