@@ -77,7 +77,7 @@ class CatalogueAlone:
         self.slides, self.catalogue = folder / "slides", Catalogue()
 
     def index(self, table, source=None, restore=False):
-        sources = [str(source or self.slides)]
+        sources = [str(path) for path in source or [self.slides]]
         intake = Intake(sources, discover(sources), None, open_table(table), restore=restore)
         decision = self._apply(plan(self.catalogue, intake).decision)
         read = [self._read(job.entry.slide_id, job.reading.file) for job in jobs_of(decision, intake)]
@@ -122,7 +122,7 @@ class Nights(RuleBasedStateMachine):
         self.files, self.scanned = {}, 0
         self.described, self.diagnoses, self.ids = set(), {}, {}
         self.removed, self.removed_patients = set(), set()
-        self.indexed, self.last_table = {}, None
+        self.indexed, self.last_table = False, None
 
     def table(self):
         rows = [(str(self.slides / path), patient_of(number)) for path, number in self.files.items()]
@@ -144,7 +144,7 @@ class Nights(RuleBasedStateMachine):
     @rule(name=PATHS)
     def scan(self, name):
         """Add a file, or overwrite one."""
-        write_lookalike(self.path(name), self.scanned, renew=bool(self.indexed))
+        write_lookalike(self.path(name), self.scanned, renew=self.indexed)
         self.files[name], self.scanned = self.scanned, self.scanned + 1
 
     @precondition(lambda self: len(self.files) > 1)
@@ -178,7 +178,7 @@ class Nights(RuleBasedStateMachine):
             self.last_table = self.table()
             self.described |= set(self.files.values())
             self.removed |= {n for n in self.files.values() if patient_of(n) in self.removed_patients}
-        self.indexed = dict(self.files)
+        self.indexed = True
         for number, entries in self.archive.found(set(self.files.values()) - self.removed).items():
             paths = {str(self.slides / name) for name, held in self.files.items() if held == number}
             assert paths <= {entry.url for entry in entries}
@@ -191,41 +191,41 @@ class Nights(RuleBasedStateMachine):
             with suppress(InputError):
                 self.archive.index(self.last_table)
 
-    def settled(self):
-        return self.indexed == self.files and bool(self.known())
-
     def known(self):
-        """The files of tissue that is in the archive under its patient."""
-        live = (self.described - self.removed) & set(self.files.values())
-        return sorted(name for name, number in self.files.items() if number in live and name != ANCHOR)
+        """The tissue that the archive has been told of and not made to forget, bar the anchor's."""
+        return sorted(self.described - self.removed - {0})
 
-    @precondition(settled)
+    @precondition(known)
     @rule(data=st.data(), diagnosis=st.sampled_from(["benign", "malignant"]))
     def amend(self, data, diagnosis):
-        number = self.files[data.draw(st.sampled_from(self.known()))]
-        paths = [entry.url for entry in self.archive.found([number])[number]]
-        self.archive.amend(pd.DataFrame({"path": paths, "diagnosis": diagnosis}))
-        self.diagnoses[number] = diagnosis
+        number = data.draw(st.sampled_from(self.known()))
+        entries = self.archive.found([number])[number]
+        if paths := [entry.url for entry in entries if not entry.path_taken]:
+            self.archive.amend(pd.DataFrame({"path": paths, "diagnosis": diagnosis}))
+            self.diagnoses.setdefault(number, set()).add(diagnosis)
 
-    @precondition(settled)
+    @precondition(known)
     @rule(data=st.data(), whole_patient=st.booleans())
     def remove(self, data, whole_patient):
-        number = self.files[data.draw(st.sampled_from(self.known()))]
+        """The files may have changed since the last run."""
+        number = data.draw(st.sampled_from(self.known()))
         if whole_patient:
             self.archive.remove(patients=[patient_of(number)])
             self.removed_patients.add(patient_of(number))
             self.removed |= {other for other in self.described if patient_of(other) == patient_of(number)}
-        else:
-            self.archive.remove([entry.slide_id for entry in self.archive.found([number])[number]])
+        elif named := [entry.slide_id for entry in self.archive.found([number])[number] if entry.patient]:
+            self.archive.remove(named[:1])
             self.removed.add(number)
 
-    @precondition(lambda self: self.indexed == self.files and self.removed & set(self.files.values()))
+    @precondition(lambda self: self.removed & set(self.files.values()))
     @rule(data=st.data())
     def restore(self, data):
+        self.night("none")
         number = data.draw(st.sampled_from(sorted(self.removed & set(self.files.values()))))
-        for name in [name for name, held in self.files.items() if held == number]:
-            table = pd.DataFrame({"path": [str(self.path(name))], "patient": patient_of(number)})
-            self.archive.index(table, self.path(name), restore=True)
+        paths = [self.path(name) for name, held in self.files.items() if held == number]
+        self.archive.index(
+            pd.DataFrame({"path": map(str, paths), "patient": patient_of(number)}), paths, True
+        )
         self.removed.discard(number)
         self.removed_patients.discard(patient_of(number))
         self.diagnoses.pop(number, None)
@@ -241,10 +241,10 @@ class Nights(RuleBasedStateMachine):
             assert not (entries and number in self.removed)
             assert {entry.patient for entry in entries} <= {patient_of(number), None}
             diagnoses = {entry.metadata.get("diagnosis") for entry in entries}
-            assert diagnoses <= {self.diagnoses.get(number), None}
+            assert diagnoses <= {*self.diagnoses.get(number, ()), None}
             if entries and number in self.described:
                 assert any(entry.patient for entry in entries)
-                assert self.diagnoses.get(number) in diagnoses
+                assert number not in self.diagnoses or any(diagnoses)
             ids, before = {entry.slide_id for entry in entries}, self.ids.get(number)
             assert not (ids and before) or ids & before
             self.ids[number] = ids
