@@ -1,7 +1,7 @@
 """One version of the catalogue, and a draft of the next."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from operator import attrgetter
 
@@ -60,7 +60,7 @@ class Draft:
         ids = {*self.before.ids_by_url.get(url, ()), *self._put_by_url.get(url, ())}
         return _scenes(url, map(self.get, ids))
 
-    def entries(self) -> Mapping[str, Entry]:
+    def entries(self) -> Entries:
         """All slides by id. It costs as much as the catalogue is large."""
         if not (self.put or self.erased):
             return self.before.entries

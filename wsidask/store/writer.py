@@ -129,5 +129,5 @@ class Writer:
         replaced = [self.entries[entry.slide_id] for entry in change.put if entry.slide_id in self.entries]
         features = set(kept_features(change.put)) - set(kept_features(replaced))
         for ref in (*change.add, *features, change.fields.get("fit"), *change.fields.get("other_fits", ())):
-            if ref and (version_of(ref.path) or 0) < self.manifest.fence:
+            if ref and ref not in self.manifest.fits and (version_of(ref.path) or 0) < self.manifest.fence:
                 raise OutdatedError("`wsidask compact` has collected this run's uncommitted work; try again")
