@@ -177,11 +177,12 @@ def test_a_missing_folder_is_not_sought_on_the_hub(tmp_path):
 
 @needs_extra
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
-def test_real_tissue_in_8_bits_keeps_a_cosine_of_099_whatever_the_batch(data, monkeypatch, name):
+def test_real_tissue_and_glass_in_8_bits_keep_a_cosine_of_099_whatever_the_batch(data, monkeypatch, name):
     fields = sorted(data.glob("fields/*/*"))[::16]
     tiles = np.array(
         [Image.open(field).convert("RGB").resize((96, 96), box=(0, 0, 512, 512)) for field in fields]
     )
+    tiles = np.concatenate([tiles, np.full_like(tiles[:1], 240)])
     plain = create(name).features(tiles)
     monkeypatch.delenv(foundation.PRECISION_VARIABLE)
     model = create(name)

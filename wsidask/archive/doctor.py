@@ -32,7 +32,7 @@ COLUMNS = ("host", "check", "state", "detail")
 _MUST_AGREE = ("wsidask", "python", "dask", "distributed")
 _QUERY_CHECKS = ("versions", "store read")
 _MOST_SLIDES = 8
-_FEATURE_TOLERANCE = 0.02
+_FEATURE_TOLERANCE = 0.2  # Two hosts, in 8 bits or on GPUs, may each be a cosine of 0.99 from float32.
 type Findings = dict[str, Finding]
 
 

@@ -44,6 +44,8 @@ def quantise(network: Network) -> bool:
     checks = torch.from_numpy(probe_tiles(1))
     expected = network.features(checks)
     layers = {name: layer for name, layer in layers.items() if layer in spreads}
+    # On glass the tokens hardly differ, and what the first MLP makes of their rounding would add up.
+    layers.pop(next((name for name in layers if ".mlp." in name), ""), None)
     for name, layer in layers.items():
         kind = Linear if isinstance(layer, nn.Linear) else Convolution
         module.set_submodule(name, kind(layer, *spreads[layer]))
