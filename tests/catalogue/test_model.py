@@ -187,7 +187,7 @@ class Nights(RuleBasedStateMachine):
     @rule()
     def night_with_an_old_table(self):
         """It may stop, but it must not mix anyone up."""
-        if len(set(self.files.values())) == len(self.files):
+        if self.last_table is not None and len(set(self.files.values())) == len(self.files):
             with suppress(InputError):
                 self.archive.index(self.last_table)
 
@@ -230,6 +230,7 @@ class Nights(RuleBasedStateMachine):
         self.removed_patients.discard(patient_of(number))
         self.diagnoses.pop(number, None)
         self.ids.pop(number, None)
+        self.last_table = None  # A removal erases the history that would show it to be old.
 
     @rule()
     def compact(self):

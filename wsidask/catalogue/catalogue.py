@@ -1,8 +1,9 @@
 """One version of the catalogue, and a draft of the next."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -20,20 +21,22 @@ class Catalogue:
 
     def at(self, url: str) -> list[Entry]:
         """The slides of the file at a URL, by scene."""
-        return _scenes(url, map(self.entries.get, self.ids_by_url.get(url, ())))
+        scenes = [self.entries[slide_id] for slide_id in self.ids_by_url.get(url, ())]
+        return scenes if len(scenes) < 2 else sorted(scenes, key=attrgetter("scene"))
 
-    def update(self, put: Entries, erase: Iterable[str], removals: Removals | None) -> None:
+    def update(self, put: Entries, erase: Collection[str], removals: Removals | None) -> None:
         """Follow a commit, at a cost that does not grow with the catalogue."""
         self.removals = removals or self.removals
+        if "ids_by_url" in vars(self):
+            for old in filter(None, map(self.entries.get, chain(erase, put))):
+                self.ids_by_url[old.url] = tuple(set(self.ids_by_url.get(old.url, ())) - {old.slide_id})
+            _note_urls(self.ids_by_url, put)
         for slide_id in erase:
             self.entries.packed.pop(slide_id, None)
         self.entries.packed |= put.packed
-        if "ids_by_url" in vars(self):
-            _note_urls(self.ids_by_url, put)
 
     @cached_property
     def ids_by_url(self) -> dict[str, tuple[str, ...]]:
-        """It may also list slides that have since moved or left."""
         return _note_urls({}, self.entries)
 
 
@@ -46,7 +49,7 @@ class Draft:
         self.erased: set[str] = set()
         self.coming: dict[str, Entry] = {}
         """By URL, the id, patient and metadata that each new file will have once it is read."""
-        self._put_by_url: dict[str, set[str]] = defaultdict(set)
+        self._put_by_url: dict[str, tuple[str, ...]] = defaultdict(tuple)
 
     def get(self, slide_id: str) -> Entry | None:
         if slide_id in self.put or slide_id in self.erased:
@@ -58,7 +61,8 @@ class Draft:
         if not (self.put or self.erased):
             return self.before.at(url)
         ids = {*self.before.ids_by_url.get(url, ()), *self._put_by_url.get(url, ())}
-        return _scenes(url, map(self.get, ids))
+        scenes = (entry for entry in map(self.get, ids) if entry and entry.url == url)
+        return sorted(scenes, key=attrgetter("scene"))
 
     def entries(self) -> Entries:
         """All slides by id. It costs as much as the catalogue is large."""
@@ -71,7 +75,8 @@ class Draft:
     def write(self, entry: Entry) -> None:
         if entry != self.get(entry.slide_id):
             self.put[entry.slide_id] = entry
-            self._put_by_url[entry.url].add(entry.slide_id)
+            if entry.url:
+                self._put_by_url[entry.url] += (entry.slide_id,)
 
     def erase(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -93,8 +98,3 @@ def _note_urls(ids: dict[str, tuple[str, ...]], entries: Entries) -> dict[str, t
         if entry.url and slide_id not in (known := ids.get(entry.url, ())):
             ids[entry.url] = (*known, slide_id)
     return ids
-
-
-def _scenes(url: str, entries: Iterable[Entry | None]) -> list[Entry]:
-    found = [entry for entry in entries if entry and entry.url == url]
-    return found if len(found) < 2 else sorted(found, key=attrgetter("scene"))

@@ -50,29 +50,28 @@ def describe(
         by_id, names = True, {}
         matches = _match(draft, table, slides, names, files, found.withheld, by_id)
 
-    left, rows = Leftovers(matches.unmatched_rows), {}
+    left, rows, changed = Leftovers(matches.unmatched_rows), {}, []
     for entry in slides:
         name = names.get(entry.url, entry.file_id)
         if entry.scenes > 1 and scene_id(entry.file_id, entry.scene) in matches.values:
             name = scene_id(entry.file_id, entry.scene)
         if name not in matches.values:
             left.slides.append(entry.slide_id)
-        elif (
-            not restore and entry.patient and draft.removals.bars(_apply(entry, name, matches, table).patient)
-        ):
+            continue
+        amended = _apply(entry, name, matches, table)
+        if not restore and entry.patient and draft.removals.bars(amended.patient):
             left.stale.append(entry.slide_id)
         else:
             rows[entry.slide_id] = name
+            changed += [amended] if amended != entry else []
     # A restoration is the way to say that a row is right, whatever the file's history.
     checked = [entry for entry in slides if entry.url not in draft.coming] if restore else slides
     Assignment(matches, rows, by_id).check(checked, draft.removals.displaced, found.relinked)
-    for entry in slides:
-        if entry.slide_id in rows:
-            amended = _apply(entry, rows[entry.slide_id], matches, table)
-            if draft.coming.get(entry.url) is entry:
-                draft.coming[entry.url] = amended
-            else:
-                draft.write(amended)
+    for entry in changed:
+        if entry.url in draft.coming:
+            draft.coming[entry.url] = entry
+        else:
+            draft.write(entry)
     return left
 
 

@@ -44,6 +44,8 @@ def follow_files(draft: Draft, files: Sequence[Listed], gone: Collection[str], r
     lost = {url: scenes for url in sorted(gone) if (scenes := draft.at(url))}
     strangers = []
     for file in files:
+        if not file.digest and draft.before.ids_by_url.get(file.url):
+            continue  # It is unchanged, or cannot be read.
         scenes = draft.at(file.url)
         if scenes and _stays(draft, file, scenes):
             continue
@@ -75,8 +77,6 @@ def follow_files(draft: Draft, files: Sequence[Listed], gone: Collection[str], r
 
 def _stays(draft: Draft, file: Listed, scenes: Scenes) -> bool:
     """Whether a file still holds its slides, as it is taken to until it is shown not to."""
-    if not file.digest:
-        return True
     if same := holds(file, scenes):
         for entry in scenes if file.wanted else ():
             draft.write(replace(entry.found_in(file), stamp=entry.stamp))

@@ -126,8 +126,9 @@ class Writer:
     def _check(self, change: Change) -> None:
         if not set(change.retire) <= set(self.manifest.segments):
             raise OutdatedError("another writer has replaced the same segments; try again")
-        replaced = [self.entries[entry.slide_id] for entry in change.put if entry.slide_id in self.entries]
-        features = set(kept_features(change.put)) - set(kept_features(replaced))
+        features = set(kept_features(change.put))
+        if features:
+            features -= set(kept_features(filter(None, (self.entries.get(e.slide_id) for e in change.put))))
         for ref in (*change.add, *features, change.fields.get("fit"), *change.fields.get("other_fits", ())):
             if ref and ref not in self.manifest.fits and (version_of(ref.path) or 0) < self.manifest.fence:
                 raise OutdatedError("`wsidask compact` has collected this run's uncommitted work; try again")
