@@ -152,6 +152,13 @@ def test_an_added_scale_is_hidden_until_whole_and_resumes(store, original, tmp_p
     assert wsidask.index([], store, add_scale=2).version == resumed.version
 
 
+def test_a_scale_can_be_added_after_a_compaction(store):
+    wsidask.open(store).compact(now=True)
+    archive = wsidask.index([], store, add_scale=8, workers=1)
+    assert shapes_at(archive, 8)["coarse"] == (1, 1)
+    assert archive.verify() == []
+
+
 def test_a_new_scale_takes_no_pixels_from_another_file_and_finds_small_slides(tmp_path):
     slides, store = tmp_path / "slides", tmp_path / "store"
     write_slides(slides, range(3), mpp=0.5)

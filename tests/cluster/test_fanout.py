@@ -31,7 +31,9 @@ def resident(client):
     """For each worker, the identity of each segment object that it holds, by path."""
 
     def look(dask_worker):
-        held = getattr(dask_worker.plugins.get("wsidask-shards"), "held", {}).values()
+        held = getattr(
+            getattr(dask_worker.plugins.get("wsidask-shards"), "shards", None), "held", {}
+        ).values()
         return {ref.path: id(segment) for each in held for ref, (segment, _) in each.snapshot._held.items()}
 
     return client.run(look)

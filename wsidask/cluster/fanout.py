@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wsidask.cluster.connect import QUERY_RESOURCE, workers_of
 from wsidask.cluster.messages import Message, pack, perform_now, unpack
 from wsidask.cluster.placement import Capacity, place
-from wsidask.cluster.resident import Forget, Lookup, Reply, ResidentShards
+from wsidask.cluster.resident import Forget, Lookup, Reply, new_plugin
 from wsidask.errors import ClusterError
 from wsidask.progress import some
 from wsidask.store.snapshot import ShardWork, Snapshot
@@ -78,10 +78,10 @@ class Fanout:
         return {worker: Silence() if reply is None else unpack(reply) for worker, reply in replies}
 
     def _register(self) -> None:
-        """A worker that is frozen or lacks wsidask spoils this call, and is named when it is next asked."""
+        """A worker that is frozen or dead spoils this call, and is dealt with when it is next asked."""
 
         async def register() -> None:
-            await asyncio.wait_for(self.client.register_plugin(ResidentShards()), SILENCE_SECONDS)
+            await asyncio.wait_for(self.client.register_plugin(new_plugin()), SILENCE_SECONDS)
 
         if not self._registered:
             with suppress(Exception):

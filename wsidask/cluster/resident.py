@@ -16,6 +16,7 @@ from wsidask.store.manifest import SegmentRef, reading_version
 from wsidask.store.objects import Objects
 from wsidask.store.snapshot import ShardWork, Snapshot, evict_collected
 
+PLUGIN = "wsidask-shards"
 _MOST_VERSIONS = 4
 _PLUGIN_SECONDS = 10
 
@@ -72,32 +73,34 @@ class _Held(NamedTuple):
         return [self.snapshot.manifest.segments[place] for place in self.share]
 
 
-class ResidentShards(WorkerPlugin):
-    """The versions that were last asked for, oldest first. They share their common segments.
+def new_plugin() -> WorkerPlugin:
+    """The plugin in which each worker keeps its `ResidentShards`.
 
-    A scheduler hands this plugin to every worker that joins, of whichever release, so its name must stay.
+    A scheduler hands it to every worker that joins, and one that cannot load it fails to start. So it names
+    nothing of wsidask's.
     """
+    plugin = WorkerPlugin()
+    vars(plugin).update(name=PLUGIN, idempotent=True)
+    return plugin
 
-    name = "wsidask-shards"
-    idempotent = True
 
-    @classmethod
-    def of(cls, worker: Worker) -> ResidentShards:
-        """Another client may have registered it a moment ago, in which case it is still on its way."""
-        deadline = time.monotonic() + _PLUGIN_SECONDS
-        while not hasattr(plugin := worker.plugins.get(cls.name), "held"):
-            if time.monotonic() > deadline:
-                raise ClusterError(f"the worker {worker.address} lacks the plugin {cls.name}; restart it")
-            time.sleep(0.01)
-        assert isinstance(plugin, cls)
-        return plugin
+class ResidentShards:
+    """The versions that were last asked for, oldest first. They share their common segments."""
 
-    def setup(self, worker: Worker) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self.held: dict[tuple[str, str], _Held] = {}
 
-    def teardown(self, worker: Worker) -> None:
-        self.held = {}
+    @classmethod
+    def of(cls, worker: Worker) -> ResidentShards:
+        """Another client may have registered the plugin a moment ago, in which case it is on its way."""
+        deadline = time.monotonic() + _PLUGIN_SECONDS
+        while (plugin := worker.plugins.get(PLUGIN)) is None:
+            if time.monotonic() > deadline:
+                raise ClusterError(f"the worker {worker.address} lacks the plugin {PLUGIN}; restart it")
+            time.sleep(0.01)
+        shards: ResidentShards = vars(plugin).setdefault("shards", cls())
+        return shards
 
     def hold(self, lookup: Lookup) -> Snapshot:
         """The version that is asked for, with this worker's share of the scale in memory."""

@@ -138,7 +138,11 @@ class Fitter:
                 fields={"unfinished_scales": left} if left != writer.manifest.unfinished_scales else {}
             )
 
+        added = writer.manifest.unfinished_scales
         writer.commit(finish)
+        for scale in (scale for scale in added if scale < scales):
+            tiles = counted(sum(ref.tiles for ref in writer.manifest.segments_at(scale)), "tile")
+            log.info("added the scale of %s µm/px, with %s", self._recipe.scales[scale], tiles)
 
     def _refit_if_doubled(self, scales: Collection[int], jobs: Sequence[Job]) -> None:
         least = max(1, *(2 * self.writer.manifest.fits[scale].slides for scale in scales))
@@ -213,8 +217,16 @@ class Fitter:
         return {scale: read_model(self.writer.objects, self.writer.manifest, scale) for scale in scales}
 
     def _write(self, fitted: dict[int, Fitted]) -> dict[int, Fit]:
-        objects, version = self.writer.objects, self.writer.manifest.version
-        return {scale: write_model(objects, version, *each) for scale, each in fitted.items()}
+        """A borrowed model is stored once, with its lender's."""
+        written: dict[int, Fit] = {}
+        for model, slides in fitted.values():
+            if id(model.arrays) not in written:
+                version = self.writer.manifest.version
+                written[id(model.arrays)] = write_model(self.writer.objects, version, model, slides)
+        return {
+            scale: structs.replace(written[id(model.arrays)], slides=slides)
+            for scale, (model, slides) in fitted.items()
+        }
 
     def _stored_encoding(self, scales: Collection[int]) -> Encoding:
         return self._encoding(self._models(scales), dict(enumerate(self.writer.manifest.fits)))
