@@ -117,7 +117,7 @@ def latency(data, scratch, options):
 
 def features(data, scratch, options):
     """The share of the 20 tiles of greatest cosine that a search for one tile's features returns."""
-    archives = {name: archive for name, (archive, _, _) in labelled_sets(data, scratch).items()}
+    archives = {"Endometrium": index(data / "endometrium", scratch / "endometrium.zarr", tile_px=256)}
     archives["Fields, 96 px"] = index(data / "fields", scratch / "small-tiles.zarr", tile_px=96)
     for name, archive in archives.items():
         tables = [archive.features(slide) for slide, entry in archive.entries.items() if entry.tiles]
