@@ -21,7 +21,8 @@ from wsidask.slides import Slide
 _HALVES: list[Offset] = [(0, 0.5), (0.5, 0), (0.5, 0.5)]
 _QUARTERS: list[Offset] = [(down / 4, across / 4) for down in range(4) for across in range(4)]
 _RUNNERS_UP = 3
-_MARGIN_TILES = 0.25
+_READ_TILES = 2.5
+"""The side of the square that is read round a candidate."""
 _FAR_NEARER = 0.75
 _LEAST_AGREEMENT = 0.2
 
@@ -104,9 +105,8 @@ def _confirm(candidates: Sequence[tuple[Probe, np.void]]) -> Origin | None:
 def _registered(entry: Entry, slide: Slide, probe: Probe, hit: np.void) -> Origin | None:
     cell_px, ours = probe.source.cell_px(entry), probe.canvas
     window = Window(*hit[["row", "column", "rows", "columns"]].item())
-    x, y, width, height = np.add(
-        window.box(cell_px), np.array([-1, -1, 2, 2]) * _MARGIN_TILES * cell_px
-    ).tolist()
+    margins = (_READ_TILES - np.array([window.columns, window.rows])) * cell_px / 2
+    x, y, width, height = np.add(window.box(cell_px), [*-margins, *2 * margins]).tolist()
     theirs = Canvas.read(slide, (x, y, width, height), entry.mpp or 1, ours.model)
     if (matrix := register(probe.landmarks, Landmarks.of(theirs.pixels))) is None:
         return None

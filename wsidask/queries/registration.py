@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wsidask.slides import Pixels, Slide
 
-_POINTS_A_PIXEL = 1 / 120
+_POINTS_A_PIXEL, _FEWEST_POINTS = 1 / 120, 400
 _PATCH_PX = 19
 _RATIO = 0.85
 """A point's best partner must be this much nearer than its second best."""
@@ -28,7 +28,7 @@ class Landmarks(NamedTuple):
     @classmethod
     def of(cls, pixels: Pixels) -> Self:
         grey = cv2.equalizeHist(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
-        most = round(grey.size * _POINTS_A_PIXEL) + 100
+        most = max(round(grey.size * _POINTS_A_PIXEL) + 100, _FEWEST_POINTS)
         orb = cv2.ORB.create(most, nlevels=4, edgeThreshold=_PATCH_PX, patchSize=_PATCH_PX)
         points, descriptors = orb.detectAndCompute(grey, None)
         return cls(np.array([point.pt for point in points], np.float32), np.asarray(descriptors))
