@@ -130,15 +130,20 @@ def least(_: Any, vector: Any) -> Any:
 
 
 @_instruction
-def first_lane(_: Any, vector: Any, value: Any) -> Any:
-    """The first lane that holds the value, or 32."""
+def lanes_within(_: Any, vector: Any, value: Any) -> Any:
+    """A bit for each lane, set where it holds at most the value."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        equal = builder.icmp_unsigned("==", values[0], _in_every_lane(builder, values[1]))
-        lane = builder.cttz(builder.bitcast(equal, ir.IntType(LANES)), ir.IntType(1)(0))
-        return builder.zext(lane, ir.IntType(64))
+        within = builder.icmp_unsigned("<=", values[0], _in_every_lane(builder, values[1]))
+        return builder.zext(builder.bitcast(within, ir.IntType(LANES)), ir.IntType(64))
 
-    return types.int64(_lanes, types.int64), build
+    return types.uint64(_lanes, types.int64), build
+
+
+@_instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set, or 64."""
+    return types.int64(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(0))
 
 
 @_instruction

@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from wsidask.search.bits import (
     LANES,
-    first_lane,
     hamming_of_chunk,
     hamming_tables,
     highest,
     integer,
     kernel,
+    lanes_within,
     least,
     load,
+    lowest_bit,
     minimum,
     store,
 )
@@ -98,7 +99,7 @@ def _nearest_by_table(
                 closest = minimum(closest, load(bits, chunk))
             lowest, label = least(closest), 0
             for chunk in range(chunks - 1, -1, -1):
-                lane = first_lane(load(bits, chunk), lowest)
+                lane = lowest_bit(lanes_within(load(bits, chunk), lowest))
                 label = chunk * LANES + lane if lane < LANES else label
             labels[index, place], bits[label] = label, 255
             gaps[index] = gaps[index] if place else lowest

@@ -163,11 +163,16 @@ def _best_windows(
         index, columns = integer(last[slot]), max(slides[COLUMNS, slot], 1)
         while index >= 0:
             distances = minimum(hamming(reading.table, lists.posting_codes[postings[index]]), load(unseen, 0))
-            row, column = cells[index] // columns, cells[index] % columns
-            row, column = row // reading.bin_cells[0], column // reading.bin_cells[1]
+            row = integer(np.uint64(cells[index]) // np.uint64(columns))
+            column = integer(np.uint32(cells[index] - row * columns) // np.uint32(reading.bin_cells[1]))
+            row = integer(np.uint32(row) // np.uint32(reading.bin_cells[0]))
             for top in range(row, row + reading.window_bins[0]):
                 for left in range(column, column + reading.window_bins[1]):
-                    window, nearest, own = top % BINS * BINS + left % BINS, distances, depths[index]
+                    window, nearest, own = (
+                        (top & BINS - 1) * BINS + (left & BINS - 1),
+                        distances,
+                        depths[index],
+                    )
                     if owners[window] == number + 1:
                         nearest, own = minimum(nearest, load(vectors, window)), min(own, shallowest[window])
                     store(vectors, window, nearest)

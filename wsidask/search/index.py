@@ -24,12 +24,15 @@ _MEAN_DEPTH = 0.1
 _GAP_DEVIATIONS = 3.0
 _FEWEST_SLIDES = 4  # whose gaps say anything
 _UNJUDGED = 2.0  # stands in for the depths' excess where they cannot say how much further to read
+_UNREAD_TILE_BITS = 1.5  # more margin, as so few gaps may not show what one unread tile does to an estimate
+_RISK_BITS = 2.5
 _GUESS_BITS = 0.5
-_FIRST_EFFORT = 2.0  # for the usual number of hits, among `_USUAL_TILES`
+_RANKING_SHARE = 12  # times the reading, at most, goes on ranking before better estimates are sought
+_FIRST_EFFORT = 3.2  # for the usual number of hits, among `_USUAL_TILES`
 _USUAL_TILES = 5e7
 _WASTED_SHARE = {"auto": 0.2, "index": 4.0}  # of a scan's cost, at most, goes on reading the index
 # Nanoseconds of one core: to read a tile, to keep one, and for each tile that is scanned or ranked.
-_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.2, 80, 0.7, 2.5, 8
+_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.5, 130, 0.7, 3, 12
 
 
 class _Costs(NamedTuple):
@@ -58,10 +61,10 @@ def search_index(state: SearchState) -> bool:
     costs = _costs(state, tiles, all_tiles)
     budget = _WASTED_SHARE[request.route] * costs.scan
     effort = (
-        _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * min(_USUAL_TILES / tiles, 8)) ** 0.25
+        _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * min(_USUAL_TILES / tiles, 2)) ** 0.25
     )
     while (budget := budget - effort) >= 0:
-        shortfall = _rank_likely(state, state.candidates(effort), 3 * effort / costs.ranked_tile)
+        shortfall = _rank_likely(state, state.candidates(effort), _RANKING_SHARE * effort / costs.ranked_tile)
         if shortfall <= 1:
             return True
         effort *= (1.25 * shortfall) ** 1.5  # depths fall with about two thirds of the effort's power
@@ -75,7 +78,8 @@ def _costs(state: SearchState, tiles: int, all_tiles: int) -> _Costs:
     lists = len(reading.probes) * math.sqrt(shards * all_tiles / LIST_TILES)
     unit = lists * (LIST_TILES * _READ_NS + reading.tiles_per_list * _KEPT_NS)
     scan = _SCAN_CODE_NS if len(query.codes) == 1 else _SCAN_CHUNK_NS * len(query.tables)
-    return _Costs(tiles * scan / unit, _RANK_CHUNK_NS * len(query.tables) * len(query.angles) / unit)
+    turning = 2 if len(query.angles) > 1 else 1
+    return _Costs(turning * tiles * scan / unit, turning * _RANK_CHUNK_NS * len(query.tables) / unit)
 
 
 def _rank_likely(state: SearchState, candidates: Candidates, most_tiles: float) -> float:
@@ -112,13 +116,16 @@ def _rank_first(state: SearchState, candidates: Candidates) -> None:
 def _judge(state: SearchState, candidates: Candidates) -> tuple[float, float]:
     """The mean depth of the hits' slides, and the greatest gap that a hit may have: infinite if unknown."""
     distances = {int(row[1]): row[0] for row in reversed(state.top.rows)}
-    places = np.flatnonzero(np.isin(candidates.slides, list(distances), kind="table"))
+    places = np.flatnonzero(np.isin(candidates.slides, np.fromiter(distances, np.int64)))
     listed = places[places >= candidates.unlisted]
     if not state.top.is_full or len(listed) < _FEWEST_SLIDES:
         return 0.0, math.inf
     unseen = len(distances) - len(places)  # ranked for another reason, but not shown by this reading
-    gaps = np.sort(
-        candidates.estimates[listed] - [distances[slide] for slide in candidates.slides[listed].tolist()]
-    )
+    true = np.array([distances[slide] for slide in candidates.slides[listed].tolist()])
+    # A near copy of the query has a wide gap, which says nothing of the hits that are at risk.
+    floor = np.minimum(state.top.rows[-1][0] - _RISK_BITS, candidates.estimates[listed])
+    gaps = np.sort(candidates.estimates[listed] - np.maximum(true, floor))
     margin = max(gaps.mean() + _GAP_DEVIATIONS * math.sqrt(state.request.effort) * gaps.std(), gaps[-1])
+    codes = state.request.query.tiles
+    margin += _UNREAD_TILE_BITS / math.sqrt(codes) * (codes > 1)
     return (math.fsum(candidates.depths[listed]) + unseen) / (len(listed) + unseen), float(margin) + 1e-9
