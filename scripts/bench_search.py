@@ -113,10 +113,10 @@ class Bench:
 
 def recall(bench):
     """Default searches against the scan."""
-    print("kind     query queries recall best hit scanned   median ms  mean ms")
+    print("kind     query queries recall best hit   exact   median ms  mean ms")
     for kind, side in bench.cells():
         times, share, best, founds = bench.measure(kind, side, bench.search)
-        scanned = np.mean([found.route == "scan" for found in founds])
+        scanned = np.mean([found.exact for found in founds])
         print(
             f"{kind:8} {side:2}x{side:<2} {len(times):7} {share:6.3f} {best:8.3f} {scanned:7.0%}"
             f" {np.median(times):11.1f} {times.mean():8.1f}"
@@ -163,6 +163,25 @@ def options(bench):
             f"{name:22} recall {share:.3f}, best hit {best:.3f},"
             f" median {np.median(times):6.1f} ms against the scan's {np.median(scan_times):6.0f}"
         )
+
+
+def unsmooth(bench):
+    """Recall among 5 million of the archive's codes, shuffled so that neighbours are unrelated."""
+    rng = np.random.default_rng(0)
+    [parts] = bench.source.over_shards(lambda parts, *_: parts, bench.everything)
+    codes = np.concatenate([part.shard.whole("codes")[: 5 * 10**6] for part in parts[:4]])
+    codes = rng.permutation(codes)[: 5 * 10**6].reshape(-1, 50, 50)
+    part = Part(Shard(pack(map(CodeMatrix, codes[10:]))), np.arange(len(codes) - 10, dtype=np.int32))
+    for side in 1, 2, 4:
+        shuffled = [
+            CodeMatrix(rng.choice(codes[:10].ravel(), (side, side))) for _ in range(bench.options.queries)
+        ]
+        for name, queries in ("shuffled", shuffled), ("ordinary", bench.queries("ordinary", side)):
+            founds = [search_parts([part], Request(query=query)) for query in queries]
+            truths = [search_parts([part], Request(query=query, route="scan")) for query in queries]
+            share, best = scores(founds, [truth.hits["distance"] for truth in truths])
+            exact = np.mean([found.exact for found in founds])
+            print(f"{name} {side}x{side} recall {share:.3f}, best hit {best:.3f}, exact {exact:.0%}")
 
 
 def turned(bench):
@@ -274,7 +293,9 @@ def real(store):
         )
 
 
-PARTS = {part.__name__: part for part in (size, recall, scan, options, turned, cold, scheduler, rivals)}
+PARTS = {
+    part.__name__: part for part in (size, recall, scan, options, unsmooth, turned, cold, scheduler, rivals)
+}
 
 
 def main():

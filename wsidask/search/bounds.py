@@ -44,7 +44,7 @@ def rules_out_slide(query: KernelQuery, codes: Codes, most_bits: float) -> bool:
                 prefetch(codes, start + _AHEAD + line)
             for tile in range(np.uint64(start), np.uint64(min(start + _STRETCH, len(codes)))):
                 nearest = np.int32(min(nearest, np.int32(popcount(codes[tile] ^ code))))
-        bits += nearest
+        bits += integer(nearest)
         if bits > most_bits:
             return True
     return False

@@ -25,8 +25,8 @@ _GAP_DEVIATIONS = 3.0
 _FEWEST_SLIDES = 4  # whose gaps say anything
 _UNJUDGED = 2.0  # stands in for the depths' excess where they cannot say how much further to read
 _UNREAD_TILE_BITS = 1.5  # more margin, as so few gaps may not show what one unread tile does to an estimate
-_RISK_BITS = 2.5
-_GUESS_BITS = 0.5
+_RISK_BITS = 2.5  # a hit this far ahead of the last one judged is in no danger of being missed
+_GUESS_BITS = 0.5  # by which the last hit is guessed to be behind its estimate
 _RANKING_SHARE = 12  # times the reading, at most, goes on ranking before better estimates are sought
 _FIRST_EFFORT = 3.2  # for the usual number of hits, among `_USUAL_TILES`
 _USUAL_TILES = 5e7
@@ -97,8 +97,8 @@ def _rank_likely(state: SearchState, candidates: Candidates, most_tiles: float) 
         if depth > allowed:
             return depth / allowed
         likely = candidates.within(state.top.rows[state.k - 1][0] + margin if margin < math.inf else margin)
-        if likely <= done:
-            return 0.0 if margin < math.inf else _UNJUDGED
+        if likely <= done:  # If the margin rules out no candidate, it rules out no unseen slide either.
+            return 0.0 if likely < len(candidates) else _UNJUDGED
         tried = done - candidates.unlisted
         if tried >= 4 * state.top.k and state.tiles[candidates.slides[done:likely]].sum() > most_tiles:
             return _UNJUDGED

@@ -81,7 +81,8 @@ def outline(query: CodeMatrix, hit: np.void) -> NDArray[np.float64]:
     radians = math.radians(direction + hit["angle"])
     axes = np.array([[math.cos(radians), math.sin(radians)], [-math.sin(radians), math.cos(radians)]])
     corners = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (length / 2, width / 2)
-    return np.round(centre + corners @ axes, 9)
+    turned: NDArray[np.float64] = centre + corners @ axes
+    return turned.round(9)
 
 
 def _band(
