@@ -229,3 +229,15 @@ def test_only_a_long_query_shows_progress(store, monkeypatch, caplog, patience_s
     with caplog.at_level(logging.INFO, "wsidask"):
         wsidask.open(store).search(QUERY, rerank=MODEL)
     assert ("Re-ranking: " in caplog.text) is not bool(patience_seconds)
+
+
+@pytest.mark.parametrize("kind", ["kept", "bare"])
+def test_features_are_read_from_a_bucket(imported, s3, kind, monkeypatch):
+    folder, features = imported
+    monkeypatch.setattr("wsidask.store.manifest.PROVISIONAL_BELOW_SLIDES", 1)
+    s3.fs.put_file(str(folder / "h5/00.h5"), f"{s3.url}/h5/00.h5")
+    archive = wsidask.import_features(
+        f"{s3.url}/h5", f"{s3.url}/store", keep_features=kind == "kept", storage_options=s3.options
+    )
+    best = archive.search(features=features[0, 13], rerank="features")[0]
+    assert (best.x, best.y, best.similarity) == (256, 256, pytest.approx(1, abs=1e-5))
