@@ -17,6 +17,7 @@ from bench_accuracy import read, zoomed
 from sklearn.datasets import load_sample_images
 
 import wsidask
+from wsidask.errors import NoTissueError
 
 SIDE, QUERIES = 512, 100
 
@@ -73,10 +74,18 @@ def judge(archive, left_out, photos, random):
     for kind, make in makers.items():
         yield (
             f"{kind} called foreign",
-            np.mean([archive.query(make(n), mpp=1.0).foreign for n in range(QUERIES)]),
+            np.mean([foreign(archive, make(n), 1.0) for n in range(QUERIES)]),
         )
-        unknown = [archive.query(make(n)).foreign for n in range(QUERIES // 4)]
+        unknown = [foreign(archive, make(n), None) for n in range(QUERIES // 4)]
         yield "  with no resolution given", np.mean(unknown)
+
+
+def foreign(archive, picture, mpp):
+    """A picture that is refused as glass counts as missed."""
+    try:
+        return archive.query(picture, mpp=mpp).foreign
+    except NoTissueError:
+        return False
 
 
 def speed(store, data, scratch, random):
