@@ -32,7 +32,6 @@ COLUMNS = ("host", "check", "state", "detail")
 _MUST_AGREE = ("wsidask", "python", "dask", "distributed")
 _QUERY_CHECKS = ("versions", "store read")
 _MOST_SLIDES = 8
-_FEATURE_TOLERANCE = 0.2  # Two hosts, in 8 bits or on GPUs, may each be a cosine of 0.99 from float32.
 type Findings = dict[str, Finding]
 
 
@@ -175,9 +174,7 @@ def _compared(check: str, theirs: Finding, ours: Finding) -> Finding:
     if check == "versions":
         return _compared_versions(theirs.evidence, ours.evidence)
     if check == "weights":
-        if np.linalg.norm(theirs.evidence - ours.evidence) <= _FEATURE_TOLERANCE * np.linalg.norm(
-            ours.evidence
-        ):
+        if np.linalg.norm(theirs.evidence - ours.evidence) <= ours.tolerance * np.linalg.norm(ours.evidence):
             return theirs
         return Finding("fault", "it encodes a tile differently from the client; use one environment for both")
     if theirs.evidence == ours.evidence:

@@ -32,9 +32,7 @@ def evaluate(
     depth: Annotated[
         int | None, Option(min=1, help="How many hits the precision-recall curve covers. [default: 10 k]")
     ] = None,
-    distance: Annotated[
-        Literal["near", "inter-near", "average", "far", "inter-far"], Option(help="As for search.")
-    ] = "near",
+    distance: options.Distance = "near",
     proposals: Annotated[
         Literal["auto", "index", "scan", "c1", "c2"] | None, Option(help="As for search.")
     ] = None,

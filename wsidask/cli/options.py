@@ -20,6 +20,9 @@ Where = Annotated[
     list[str] | None,
     Option(metavar="COLUMN=VALUE", help="Keep slides by metadata: organ=breast, age=40..60."),
 ]
+Distance = Annotated[
+    Literal["near", "inter-near", "average", "far", "inter-far"], Option(help="How windows are ranked.")
+]
 KeyColumn = Annotated[str | None, Option(help="The metadata column that names the slides.")]
 PatientColumn = Annotated[str | None, Option(help="The metadata column that names the patients.")]
 Columns = Annotated[

@@ -45,9 +45,7 @@ def search(
         int | None, Option(min=1, help="The side of a concept's hits, in tiles. [default: its examples']")
     ] = None,
     k: Annotated[int, Option("-k", min=1, help="How many hits.")] = 20,
-    distance: Annotated[
-        Literal["near", "inter-near", "average", "far", "inter-far"], Option(help="How windows are ranked.")
-    ] = "near",
+    distance: options.Distance = "near",
     proposals: Annotated[
         Literal["auto", "index", "scan", "c1", "c2"] | None,
         Option(help="How windows are found. scan is exact. [default: auto, or the store's preset]"),
