@@ -4,7 +4,7 @@ import numpy as np
 
 import wsidask
 from tests.support import write_slides
-from wsidask.concepts.weighting import weighted_near
+from wsidask.concepts.query_weights import weighted_near
 from wsidask.demo import draw_tissue
 
 

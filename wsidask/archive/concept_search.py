@@ -17,10 +17,10 @@ from wsidask.archive.options import Search
 from wsidask.archive.teaching import Applied, apply_concept, background_of
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import window_codes
-from wsidask.concepts.asking import most_informative
 from wsidask.concepts.classifier import Classifier
-from wsidask.concepts.scan import best_windows, cheapest
-from wsidask.concepts.windows import WINDOW_FIELDS, Sought
+from wsidask.concepts.shard_work import best_windows, cheapest
+from wsidask.concepts.slide_kernels import WINDOW_FIELDS, Sought
+from wsidask.concepts.suggestions import most_informative
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query

@@ -96,7 +96,7 @@ def _by_label(source: Version, drawn: _Drawn, label: str) -> Iterator[Given]:
     classed = {slide_id: [r for r in regions if r.label] for slide_id, regions in drawn.items()}
     for slide_id, regions in drawn.items():
         entry = source.snapshot.by_id[slide_id]
-        areas = dict(Labels(regions=classed).areas(slide_id, entry.origin_px))
+        areas: dict[str, Any] = dict(Labels(regions=classed).areas(slide_id, entry.origin_px))
         if len(set(map(fold, classes))) == 1:
             outlined = shapely.union_all([region.on(entry.origin_px) for region in regions])
             areas[""] = shapely.box(0, 0, entry.width_px, entry.height_px).difference(outlined)

@@ -13,8 +13,8 @@ from wsidask.archive.queries import QueryLike, resolve
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import read_windows
 from wsidask.catalogue.entry import Entry
-from wsidask.concepts.learning import Mark
-from wsidask.concepts.scan import evenly
+from wsidask.concepts.regression import Mark
+from wsidask.concepts.shard_work import evenly
 from wsidask.errors import InputError, NoTissueError
 from wsidask.matrix import CodeMatrix, grid_shape
 from wsidask.progress import log

@@ -15,8 +15,8 @@ from wsidask.archive.teaching import Applied, apply_concept
 from wsidask.archive.version import Version
 from wsidask.catalogue.cases import copy_groups
 from wsidask.catalogue.entry import Entry
-from wsidask.concepts.scan import count_tiles
-from wsidask.concepts.windows import COLUMN, LEAST, NUMBER, ROW, TAKEN
+from wsidask.concepts.shard_work import count_tiles
+from wsidask.concepts.slide_kernels import COLUMN, LEAST, NUMBER, ROW, TAKEN
 from wsidask.errors import InputError
 from wsidask.progress import counted, some
 from wsidask.search.blocks import Numbers

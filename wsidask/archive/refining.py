@@ -18,8 +18,8 @@ from wsidask.archive.searching import run_search, with_strength
 from wsidask.archive.teaching import background_of
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import window_codes
-from wsidask.concepts.learning import Mark, learn_ranking
 from wsidask.concepts.neighbours import spread_marks
+from wsidask.concepts.regression import Mark, learn_ranking
 from wsidask.errors import InputError
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.query import Query

@@ -14,8 +14,8 @@ from wsidask.archive.finding import only
 from wsidask.archive.marks import Marked, entry_of, marks_of, recall, resolve_examples
 from wsidask.archive.version import Version
 from wsidask.concepts.accuracy import Accuracy, cross_validate
-from wsidask.concepts.learning import Background, learn
-from wsidask.concepts.scan import evenly, sample_codes
+from wsidask.concepts.regression import Background, learn
+from wsidask.concepts.shard_work import evenly, sample_codes
 from wsidask.errors import InputError
 from wsidask.progress import counted, log
 

@@ -10,7 +10,7 @@ from wsidask.archive.hits import Ranking
 from wsidask.archive.options import Search
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import window_codes
-from wsidask.concepts.weighting import weighted_near
+from wsidask.concepts.query_weights import weighted_near
 from wsidask.queries.query import Query
 from wsidask.search import Found
 

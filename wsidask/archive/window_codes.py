@@ -6,7 +6,7 @@ from functools import partial
 
 from wsidask.archive.finding import only
 from wsidask.archive.version import Version
-from wsidask.concepts.scan import cut_windows
+from wsidask.concepts.shard_work import cut_windows
 from wsidask.matrix import CodeMatrix, Window
 from wsidask.search import Found
 

@@ -1,12 +1,13 @@
 """How well a classifier does on patients whose marks it has not seen."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import msgspec
 import numpy as np
 
 from wsidask.concepts.classifier import Floats
-from wsidask.concepts.learning import Background, Mark, learn
+from wsidask.concepts.regression import Background, Mark, learn
 
 FEWEST_PATIENTS = 3
 """With like marks, and as many with unlike marks."""
@@ -73,7 +74,7 @@ def cross_validate(
     folds, sizes = np.array([fold_of[patient] for patient in patients]), [len(mark.codes) for mark in marks]
     codes, scores = np.concatenate([mark.codes for mark in marks]), np.empty(sum(sizes))
     for fold in np.unique(folds):
-        classifier = learn([marks[n] for n in np.flatnonzero(folds != fold)], background)
+        classifier = learn(list(compress(marks, folds != fold)), background)
         held_out = np.repeat(folds == fold, sizes)
         scores[held_out] = classifier.scores(classifier.distances(codes[held_out]))
     is_like = np.repeat([mark.like for mark in marks], sizes)

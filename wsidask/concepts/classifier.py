@@ -47,7 +47,8 @@ class Classifier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def scores(self, distances: ArrayLike) -> Floats:
         """From 0 to 1, and above a half within the limit: logistic((limit + 0.5 - distance) / softness)."""
-        return (1 + np.tanh(np.subtract(self.limit + 0.5, distances) / (2 * self.softness))) / 2
+        log_odds = np.subtract(self.limit + 0.5, distances) / self.softness
+        return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
     def in_bits(self, distances: ArrayLike) -> Floats:
         """Distances as if the weights of the bits in use averaged 1."""

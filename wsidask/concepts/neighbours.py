@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsidask.concepts.classifier import Floats
-from wsidask.concepts.learning import Mark
 from wsidask.concepts.one_thread import one_thread
-from wsidask.concepts.scan import evenly
+from wsidask.concepts.regression import Mark
+from wsidask.concepts.shard_work import evenly
 from wsidask.search.blocks import Codes
 
 _NEIGHBOURS = 10

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from wsidask import CodeMatrix
 from wsidask.concepts.classifier import MAX_WEIGHT, Classifier
-from wsidask.concepts.scan import best_windows, cheapest, count_tiles, cut_windows
-from wsidask.concepts.windows import Sought
+from wsidask.concepts.shard_work import best_windows, cheapest, count_tiles, cut_windows
+from wsidask.concepts.slide_kernels import Sought
 from wsidask.matrix import Window
 from wsidask.search import Part, Shard, pack
 

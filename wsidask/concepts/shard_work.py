@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.concepts.classifier import Classifier, Floats
-from wsidask.concepts.windows import WINDOW_FIELDS, Batch, Sought, count_slides, cut_window, rank_slides
+from wsidask.concepts.slide_kernels import (
+    WINDOW_FIELDS,
+    SlideBatch,
+    Sought,
+    count_slides,
+    cut_window,
+    rank_slides,
+)
 from wsidask.matrix import CodeMatrix, Window
 from wsidask.search import Part
 from wsidask.search.blocks import Codes, Numbers
@@ -24,7 +31,7 @@ def count_tiles(classifier: Classifier, parts: Sequence[Part], _: Patients, thre
     """A row for each slide, as `count_slides` gives it, in any order."""
     tables = classifier.tables()
 
-    def count(batches: Iterator[Batch]) -> list[Numbers]:
+    def count(batches: Iterator[SlideBatch]) -> list[Numbers]:
         return [count_slides(tables, classifier.limit, batch) for batch in batches]
 
     shares = _on_threads(count, parts, threads)
@@ -35,7 +42,7 @@ def best_windows(sought: Sought, count: int, parts: Sequence[Part], _: Patients,
     """The `count` cheapest windows, as rows of WINDOW_FIELDS."""
     sought = sought._replace(per_slide=min(sought.per_slide, count))
 
-    def rank(batches: Iterator[Batch]) -> Floats:
+    def rank(batches: Iterator[SlideBatch]) -> Floats:
         best = cheapest([], count)
         for batch in batches:
             if len(found := rank_slides(sought, batch, best[-1, 0] if len(best) == count else np.inf)):
@@ -79,7 +86,7 @@ def evenly[Item: np.generic](items: NDArray[Item], most: int) -> NDArray[Item]:
     return items[(2 * np.arange(count) + 1) * len(items) // max(2 * count, 1)]
 
 
-def _on_threads[T](work: Callable[[Iterator[Batch]], T], parts: Sequence[Part], threads: int) -> list[T]:
+def _on_threads[T](work: Callable[[Iterator[SlideBatch]], T], parts: Sequence[Part], threads: int) -> list[T]:
     """Each thread takes the next batch when it is free, and gives one result."""
     pending = iter(_split(parts))
     with ThreadPoolExecutor(threads) as pool:
@@ -95,13 +102,13 @@ def _split(parts: Sequence[Part]) -> list[_Slots]:
         doublings = np.log2(tiles.clip(_FIRST_BATCH_TILES, _BATCH_TILES)).astype(int)
         edges, before = (
             np.flatnonzero(np.diff(tiles // _BATCH_TILES + doublings)) + 1,
-            tiles.max(initial=before),
+            int(tiles.max(initial=before)),
         )
         batches += [(part, some) for some in np.split(slots, edges) if len(some)]
     return batches
 
 
-def _checked(some: _Slots) -> Batch:
+def _checked(some: _Slots) -> SlideBatch:
     (shard, numbers), slots = some
     codes, blocks = shard.of_slides("codes", slots), shard.of_slides("blocks", slots)
-    return Batch(shard.slides, codes, blocks, slots, numbers[slots].astype(np.int64))
+    return SlideBatch(shard.slides, codes, blocks, slots, numbers[slots].astype(np.int64))

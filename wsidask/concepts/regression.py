@@ -90,16 +90,16 @@ def _separate(like: Moments, unlike: Moments, unmarked: Moments, archive: Moment
     scatter = (like.weight + others.weight) * (like.covariance + others.covariance) / 2
     inverse = np.linalg.inv(scatter + RIDGE * np.eye(BITS))
     slopes = inverse @ (like.mean - others.mean)
-    gap = slopes @ (like.mean - others.mean)
+    gap = float(slopes @ (like.mean - others.mean))
 
     def by_chance(marks: Moments, weight: float) -> float:
         """How much farther from the boundary the marks lie than new tiles of their kind will."""
         variance = _UNSEEN_VARIANCE * marks.weight * marks.covariance + _LEAST_VARIANCE * archive.covariance
-        return float(min(np.sum(inverse * variance) / weight**2, _MOST_CHANCE * gap))
+        return min(float(np.sum(inverse * variance)) / weight**2, _MOST_CHANCE * gap)
 
     near = slopes @ like.mean - by_chance(like, like.weight)
     far = max(slopes @ others.mean + by_chance(unlike, others.weight), slopes @ unmarked.mean)
-    return _rounded(slopes, (near + far) / 2, gap / 2)
+    return _rounded(slopes, float(near + far) / 2, gap / 2)
 
 
 @one_thread()
@@ -112,7 +112,7 @@ def learn_ranking(marks: Sequence[Mark], background: Background) -> Classifier:
     rows = np.array([signs(mark.codes).mean(0) for mark in marks]) - centre
     targets = np.array([1 if mark.like else -1 for mark in marks])
     slopes = np.linalg.solve(rows.T @ rows + _RANKING_RIDGE * np.eye(BITS), rows.T @ targets)
-    return _rounded(slopes, slopes @ centre, 1.0)
+    return _rounded(slopes, float(slopes @ centre), 1.0)
 
 
 def _rounded(slopes: Floats, middle: float, typical: float) -> Classifier:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from wsidask.concepts.classifier import BITS, Floats, signs
-from wsidask.concepts.learning import RIDGE, Background
 from wsidask.concepts.one_thread import one_thread
+from wsidask.concepts.regression import RIDGE, Background
 from wsidask.search.blocks import Codes, Numbers
 
 

@@ -4,9 +4,9 @@ from sklearn.metrics import roc_auc_score
 
 from tests.concepts.planted import SOUGHT, noisy
 from wsidask.concepts.accuracy import _auc, cross_validate
-from wsidask.concepts.asking import most_informative
-from wsidask.concepts.learning import Background, Mark, learn
 from wsidask.concepts.neighbours import spread_marks
+from wsidask.concepts.regression import Background, Mark, learn
+from wsidask.concepts.suggestions import most_informative
 
 
 @pytest.fixture

@@ -55,10 +55,10 @@ def _look_up(builder: Any, table: Any, indices: Any) -> Any:
             entry = builder.extract_element(table, builder.extract_element(half, lane))
             found = builder.insert_element(found, entry, lane)
         halves.append(found)
-    return _shuffle(builder, *halves, list(range(BATCH)))
+    return _shuffle(builder, halves[0], halves[1], list(range(BATCH)))
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _weigh_batch(_: Any, tables: Any, codes: Any, start: Any, distances: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def address(argument: int, offset: Any, kind: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.concepts.classifier import Floats
-from wsidask.concepts.kernel import Distances, Tables, weigh
+from wsidask.concepts.weighted_hamming import Distances, Tables, weigh
 from wsidask.search.bits import brief, integer, kernel, popcount, step
 from wsidask.search.blocks import ACROSS, DOWN, MASK, SIDE, Blocks, Codes, Numbers
 from wsidask.search.shard import BLOCKS, CODES, COLUMNS, ROWS
@@ -17,7 +17,7 @@ _FIELDS = len(WINDOW_FIELDS)
 NUMBER, TAKEN, LEAST, ROW, COLUMN = range(5)
 
 
-class Batch(NamedTuple):
+class SlideBatch(NamedTuple):
     """Some slides of a shard: its arrays, the slides' slots in them, and their numbers in the catalogue."""
 
     slides: Numbers
@@ -44,7 +44,7 @@ class Sought(NamedTuple):
 
 
 @kernel
-def count_slides(tables: Tables, limit: int, batch: Batch) -> Numbers:
+def count_slides(tables: Tables, limit: int, batch: SlideBatch) -> Numbers:
     """A row of counts for each slide."""
     counts, room = np.empty((len(batch.slots), 5), np.int64), _room(batch)
     for index in range(len(batch.slots)):
@@ -60,7 +60,7 @@ def count_slides(tables: Tables, limit: int, batch: Batch) -> Numbers:
 
 
 @kernel
-def rank_slides(sought: Sought, batch: Batch, highest: float) -> Floats:
+def rank_slides(sought: Sought, batch: SlideBatch, highest: float) -> Floats:
     """Each slide's cheapest windows that do not overlap and cost at most `highest`, as WINDOW_FIELDS."""
     windows, count, room = np.empty((len(batch.slots) * sought.per_slide, _FIELDS)), 0, _room(batch)
     target = np.int16(sought.target)
@@ -94,7 +94,7 @@ def rank_slides(sought: Sought, batch: Batch, highest: float) -> Floats:
 
 @brief
 def cut_window(
-    batch: Batch, index: int, top: int, left: int, rows: int, columns: int
+    batch: SlideBatch, index: int, top: int, left: int, rows: int, columns: int
 ) -> tuple[Codes, NDArray[np.bool_]]:
     """The codes and the tissue of one window, without unpacking the rest of its slide."""
     codes, tissue = np.zeros((rows, columns), np.uint64), np.zeros((rows, columns), np.bool_)
@@ -111,7 +111,7 @@ def cut_window(
 
 
 @step
-def _room(batch: Batch) -> Distances:
+def _room(batch: SlideBatch) -> Distances:
     most = 0
     for slot in batch.slots:
         most = max(most, batch.slides[CODES, slot + 1] - batch.slides[CODES, slot])
@@ -119,7 +119,7 @@ def _room(batch: Batch) -> Distances:
 
 
 @step
-def _distances(tables: Tables, batch: Batch, index: int, room: Distances) -> Distances:
+def _distances(tables: Tables, batch: SlideBatch, index: int, room: Distances) -> Distances:
     slot = batch.slots[index]
     codes = batch.codes[batch.slides[CODES, slot] : batch.slides[CODES, slot + 1]]
     weigh(tables, codes, room)
@@ -127,7 +127,7 @@ def _distances(tables: Tables, batch: Batch, index: int, room: Distances) -> Dis
 
 
 @step
-def _blocks(batch: Batch, index: int) -> Blocks:
+def _blocks(batch: SlideBatch, index: int) -> Blocks:
     slot = batch.slots[index]
     return batch.blocks[batch.slides[BLOCKS, slot] : batch.slides[BLOCKS, slot + 1]]
 
