@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from simulate import FIRST_OUTSIDER, Simulator
 import wsidask
 from wsidask.matrix import CodeMatrix
 from wsidask.search import Cap, Part, Request, Shard, pack, search_parts
-from wsidask.search.estimates import SLIDE, estimate
+from wsidask.search.estimates import ESTIMATE, SLIDE, estimate
 from wsidask.search.works import Works
 
 K = 20
@@ -205,12 +205,15 @@ def rivals(bench):
     import faiss_rivals
 
     rival = faiss_rivals.Rival(bench)
+    print(f"{rival.index.nlist:,} lists")
     for kind, side in bench.cells():
+        timed(bench.search, bench.queries(kind, side))  # FAISS's index may have pushed pages out of memory
         times, share, *_ = bench.measure(kind, side, bench.search)
+        light, light_share, *_ = bench.measure(kind, side, partial(bench.search, effort=0.3))
         theirs, their_share, setting = rival.fastest(kind, side, min(share, 0.995))
         print(
-            f"{kind:8} {side:2}x{side:<2} wsidask {np.median(times):6.1f} ms"
-            f" (mean {times.mean():6.1f}, {share:.3f}),"
+            f"{kind:8} {side:2}x{side:<2} wsidask {np.median(times):6.1f} ms ({share:.3f}),"
+            f" at effort 0.3 {np.median(light):6.1f} ms ({light_share:.3f});"
             f" FAISS {theirs:6.1f} ms ({their_share:.3f}): {theirs / np.median(times):4.1f}x  {setting}"
         )
 
@@ -273,23 +276,30 @@ def real(store):
     print(f"{len(whole.shard.lists.posting_codes):,} tiles in {lists} lists")
     for side in 1, 2, 4, 8:
         founds, truths, seen = [], [], {share: [] for share in (0.01, 0.03, 0.1)}
-        while len(founds) < 200:
+        while len(founds) < 100:
             own = int(rng.integers(len(matrices)))
             row, column = rng.integers(0, np.maximum(np.subtract(matrices[own].shape, side) + 1, 1))
-            query: CodeMatrix = matrices[own][row : row + side, column : column + side]
+            query = matrices[own][row : row + side, column : column + side]
             if query.tiles == side * side:
                 part = whole.among(whole.slides != own)
                 founds.append(search_parts([part], Request(query=query, route="index")))
                 truths.append(search_parts([part], Request(query=query, route="scan")).hits)
-                for share, slides in seen.items():
-                    estimates = estimate(part, Works(Request(query=query)).reading, share * lists**0.5)
-                    slides.append(np.isin(truths[-1]["slide"], estimates[:, SLIDE]).mean())
-        share, best = scores(founds, [truth["distance"] for truth in truths])
-        fixed = ", ".join(f"{np.mean(slides):.3f} at {share:.0%}" for share, slides in seen.items())
+                reading = Works(Request(query=query, rough=True)).reading._replace(tiles_per_list=64.0)
+                for share, ranked in seen.items():
+                    rows = estimate(part, reading, share * lists**0.5)
+                    best = rows[rows[:, ESTIMATE].argsort()[: 2 * K], SLIDE]
+                    ranked.append(
+                        search_parts([whole.among(np.isin(whole.slides, best))], Request(query=query))
+                    )
+        distances = [truth["distance"] for truth in truths]
+        share, best = scores(founds, distances)
+        fixed = ", ".join(
+            f"{scores(ranked, distances)[0]:.3f} at {part:.0%}" for part, ranked in seen.items()
+        )
         print(
             f"{side}x{side} recall {share:.3f}, best hit {best:.3f},"
             f" exact {np.mean([f.exact for f in founds]):.0%};"
-            f" hits' slides seen: {fixed}"
+            f" with 40 slides ranked: {fixed}"
         )
 
 

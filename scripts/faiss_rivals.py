@@ -12,17 +12,17 @@ import faiss
 import numba
 import numpy as np
 
-from wsidask.compiling import for_python
 from wsidask.search import Request
 from wsidask.search.bits import popcount
 from wsidask.search.clustering import fit_centroids, majorities, nearest_centroids
+from wsidask.search.threads import map_on_threads
 from wsidask.search.top import Top
 from wsidask.search.works import Works
 
 K = 20
 THREADS = numba.config.NUMBA_DEFAULT_NUM_THREADS
-CANDIDATES = 384
-PROBES = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+CANDIDATES = 256
+PROBES = (8, 16, 32, 64, 128, 256, 512, 1024, 2048)
 NEIGHBOURS = (64, 256, 1024, 4096)
 QUERY_CODES = (4, 8, 16, 32)
 RANKED = (20, 28, 40, 56, 80, 112, 160, 224, 320, 448, 640, 900, 1280, 1800, 2560, 3600)
@@ -39,7 +39,7 @@ def flat_labels(codes, centroids):
     return (256 * best + np.array(labels)[best, np.arange(len(codes)), 0]).astype(np.int32)
 
 
-@for_python(nogil=True)
+@numba.njit(nogil=True)
 def nearby_labels(codes, offsets, pivots, centroids):
     """The same among the centroids nearest to the pivot of each run of similar codes."""
     labels, gaps = np.empty(offsets[-1], np.int32), np.empty(len(centroids), np.uint8)
@@ -47,17 +47,11 @@ def nearby_labels(codes, offsets, pivots, centroids):
     for run in range(len(pivots)):
         for centroid in range(len(centroids)):
             gaps[centroid] = popcount(centroids[centroid] ^ pivots[run])
-        limit, count = 12, 0
-        while True:
-            within = 0
-            for gap in gaps:
-                within += gap <= limit
-            if within >= CANDIDATES:
+        limit, ties, count = 0, CANDIDATES, 0
+        for size in np.bincount(gaps):
+            if size >= ties:
                 break
-            limit += 1
-        ties = CANDIDATES
-        for gap in gaps:
-            ties -= gap < limit
+            limit, ties = limit + 1, ties - size
         for centroid in range(len(centroids)):
             if gaps[centroid] <= limit and (gaps[centroid] < limit or ties > 0):
                 tried[count], numbers[count], count = centroids[centroid], centroid, count + 1
@@ -91,7 +85,7 @@ def build(parts, count):
     for _ in range(3):
         labels = np.concatenate([flat_labels(piece, centroids) for piece in np.array_split(sample, 16)])
         centroids = majorities(sample, labels, centroids)
-    labels = [labels_of(part.shard.lists, centroids) for part in parts]
+    labels = map_on_threads(lambda part: labels_of(part.shard.lists, centroids), parts, THREADS)
     tiles = rng.choice(len(labels[0]), 20_000)
     codes = parts[0].shard.lists.posting_codes[tiles]
     given, best = (
@@ -114,7 +108,7 @@ def build(parts, count):
     return index
 
 
-@for_python(nogil=True)
+@numba.njit(nogil=True)
 def vote(bits, slides, all_slides):
     """The slides by their summed distance to the codes, taking the worst one found where unknown."""
     votes, last = np.zeros(all_slides, np.int64), np.full(all_slides, -1, np.int8)
@@ -131,7 +125,7 @@ def vote(bits, slides, all_slides):
 class Rival:
     def __init__(self, bench):
         self.bench, self.slides = bench, len(bench.everything)
-        self.lists = 32_768 if self.slides > 30_000 else 8192
+        self.lists = 16_384 if self.slides > 30_000 else 8192
 
     @cached_property
     def index(self):

@@ -14,10 +14,10 @@ from collections import defaultdict
 from itertools import product
 
 import cv2
+import numba
 import numpy as np
 
 import wsidask
-from wsidask.compiling import for_python
 from wsidask.matrix import CodeMatrix
 
 DIMENSIONS = 32
@@ -32,7 +32,7 @@ HOT_CODES = 5
 FIRST_OUTSIDER = 10**7
 
 
-@for_python(nogil=True)
+@numba.njit(nogil=True)
 def _signs(tissue, kinds, centres, knots, noise, draws):
     codes, line = np.zeros(tissue.shape, np.uint64), np.empty(knots.shape[1:], np.float32)
     for row in range(tissue.shape[0]):

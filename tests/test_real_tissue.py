@@ -33,16 +33,22 @@ def test_each_tissue_cell_of_a_slide_finds_its_own_place(archives, proposals):
 
 def test_the_index_finds_what_the_scan_finds(archives, tiny_lists, tmp_path):
     matrices = {row.slide_id: archives[0].codes(row.slide_id) for row in archives[0].slides() if row.tiles}
-    archive, found, exact = wsidask.index_codes(matrices.items(), tmp_path / "store"), [], []
-    for name, matrix in matrices.items():
-        if matrix[1:3, 1:3].tiles == 4:
-            asked = {"slide": name, "box": (256, 256, 512, 512), "effort": 0.5}
-            hits, truth = (archive.search(**asked, proposals=route) for route in ("index", "scan"))
+    # Each field is cut up, so that there are enough slides for the index to leave some out.
+    pieces = [
+        (f"{name}-{row}-{column}", matrix[row : row + 2, column : column + 2])
+        for name, matrix in matrices.items()
+        for row in range(0, matrix.shape[0], 2)
+        for column in range(0, matrix.shape[1], 2)
+    ]
+    archive, found, exact = wsidask.index_codes(pieces, tmp_path / "store"), [], []
+    for matrix in matrices.values():
+        if (query := matrix[1:3, 1:3]).tiles == 4:
+            hits, truth = (archive.search(query, proposals=route, effort=0.5) for route in ("index", "scan"))
             assert hits[0].distance == truth[0].distance
             found += [hit.distance <= truth[-1].distance for hit in hits]
             exact.append(hits.exact)
     assert np.mean(found) >= 0.98
-    assert np.mean(exact) < 0.5
+    assert np.mean(exact) < 0.8
 
 
 def test_most_crops_off_the_grid_find_their_source(archives, data):

@@ -54,12 +54,12 @@ def test_the_same_through_posting_lists(tiny_lists, route):
     exact = []
     for seed in range(12):
         rng = np.random.default_rng([seed, ROUTES.index(route)])
-        matrices = [random_matrix(rng, rng.integers(3, 9, 2), 0.8, 14) for _ in range(rng.choice([4, 100]))]
+        matrices = [random_matrix(rng, rng.integers(3, 9, 2), 0.8, 14) for _ in range(rng.choice([4, 120]))]
         query = random_matrix(rng, rng.integers(1, 3, 2), 1, 14)
         parts = parts_of(matrices, np.array_split(rng.permutation(len(matrices)), 2))
         assert all(part.shard.lists for part in parts)
         found, expected = (
-            found_in(parts, query, k=5, route=route, effort=0.3),
+            found_in(parts, query, k=5, route=route, effort=0.1),
             plain.search(query, matrices, 5, route=route),
         )
         assert rows_of(found) == expected or (route == "index" and not found.exact)

@@ -30,7 +30,7 @@ _GUESS_BITS = 0.5  # by which the last hit is guessed to be behind its estimate
 _RANKING_SHARE = 12  # times the reading, at most, goes on ranking before better estimates are sought
 _FIRST_EFFORT = 3.2  # for the usual number of hits, among `_USUAL_TILES`
 _USUAL_TILES = 5e7
-_WASTED_SHARE = {"auto": 0.2, "index": 4.0}  # of a scan's cost, at most, goes on reading the index
+_WASTED_SHARE = 0.2  # of a scan's cost, at most, goes on reading, unless the index is asked for by name
 # Nanoseconds of one core: to read a tile, to keep one, and for each tile that is scanned or ranked.
 _READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.5, 130, 0.7, 3, 12
 
@@ -59,10 +59,10 @@ def search_index(state: SearchState) -> bool:
     if not state.works.probes[1]:
         return False
     costs = _costs(state, tiles, all_tiles)
-    budget = _WASTED_SHARE[request.route] * costs.scan
     effort = (
         _FIRST_EFFORT * request.effort * (state.top.k / JUDGED_HITS * min(_USUAL_TILES / tiles, 2)) ** 0.25
     )
+    budget = _WASTED_SHARE * costs.scan if request.route == "auto" else 4 * max(costs.scan, 2 * effort)
     while (budget := budget - effort) >= 0:
         shortfall = _rank_likely(state, state.candidates(effort), _RANKING_SHARE * effort / costs.ranked_tile)
         if shortfall <= 1:
