@@ -9,13 +9,13 @@ from wsidask.version import __version__
 if TYPE_CHECKING:
     from wsidask.annotations import read_annotations
     from wsidask.archive.archive import Archive, open, verify
-    from wsidask.archive.codes import index_codes
+    from wsidask.archive.building.bare_codes import index_codes
+    from wsidask.archive.building.doctor import doctor
+    from wsidask.archive.building.importing import import_features
+    from wsidask.archive.building.indexing import index
+    from wsidask.archive.building.survey import survey
     from wsidask.archive.concept import Concept, read_concept
-    from wsidask.archive.doctor import doctor
     from wsidask.archive.hits import Hit, Hits
-    from wsidask.archive.importing import import_features
-    from wsidask.archive.indexing import index
-    from wsidask.archive.survey import survey
     from wsidask.evaluation import evaluate
     from wsidask.maps import similarity_map
     from wsidask.matrix import CodeMatrix
@@ -32,16 +32,16 @@ _HOMES = {
     "Not": "tables",
     "Range": "tables",
     "Region": "region",
-    "doctor": "archive.doctor",
+    "doctor": "archive.building.doctor",
     "evaluate": "evaluation",
-    "import_features": "archive.importing",
-    "index": "archive.indexing",
-    "index_codes": "archive.codes",
+    "import_features": "archive.building.importing",
+    "index": "archive.building.indexing",
+    "index_codes": "archive.building.bare_codes",
     "open": "archive.archive",
     "read_annotations": "annotations",
     "read_concept": "archive.concept",
     "similarity_map": "maps",
-    "survey": "archive.survey",
+    "survey": "archive.building.survey",
     "verify": "archive.archive",
 }
 __all__ = [

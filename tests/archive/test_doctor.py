@@ -10,9 +10,9 @@ import wsidask
 from tests.proxy import Proxy
 from tests.support import random_matrix, random_slides, run_cli, running_cluster, wait_until, write_slides
 from wsidask.archive import doctor as doctoring
-from wsidask.archive import host_checks
-from wsidask.archive.doctor import doctor
-from wsidask.archive.host_checks import Exam, Finding
+from wsidask.archive.building import host_checks
+from wsidask.archive.building.doctor import doctor
+from wsidask.archive.building.host_checks import Exam, Finding
 from wsidask.cluster import fanout
 from wsidask.errors import ClusterError
 

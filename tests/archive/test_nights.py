@@ -11,7 +11,7 @@ import pytest
 import wsidask
 from tests.support import random_slides, run_cli, write_slides
 from wsidask import Region
-from wsidask.archive import indexing
+from wsidask.archive.building import indexing
 from wsidask.errors import InputError, NotFoundError, StoreError
 
 

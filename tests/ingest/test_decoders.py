@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from tests.support import write_slides
-from wsidask.archive.indexing import Run
+from wsidask.archive.building.indexing import Run
 from wsidask.errors import SlideError
 from wsidask.ingest.decoders import isolated
 from wsidask.ingest.read import Reading

@@ -7,7 +7,7 @@ import wsidask
 from tests.queries.conftest import varied_slide
 from tests.support import random_matrix
 from wsidask import Region
-from wsidask.archive import calibration
+from wsidask.archive.ranking import calibration
 from wsidask.demo import draw_tissue
 from wsidask.errors import InputError
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import asdict
 
-from wsidask.archive import upkeep
+from wsidask.archive.building import upkeep
 from wsidask.archive.concept import Concept
 from wsidask.archive.current import Current
 from wsidask.archive.hits import Batch, Hits
-from wsidask.archive.marks import Examples, as_list
 from wsidask.archive.options import Search, SearchOptions
-from wsidask.archive.queries import Image, QueryLike, Vectors, holds_features, resolve
-from wsidask.archive.refining import answer
+from wsidask.archive.resolving.resolver import Image, QueryLike, Vectors, holds_features, resolve
 from wsidask.archive.rows import Row, Rows, slide_rows
-from wsidask.archive.teachable import Teachable
+from wsidask.archive.teaching.marks import Examples, as_list
+from wsidask.archive.teaching.refined_search import answer
+from wsidask.archive.teaching.teachable import Teachable
 from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NoTissueError, StorageError
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
     from pandas import DataFrame
 
-    from wsidask.archive.summary import IndexRun
+    from wsidask.archive.building.index_run import IndexRun
     from wsidask.cluster.fanout import Fanout
     from wsidask.encoding import Model
     from wsidask.slides import Slide, SlideFile

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from wsidask.archive.finding import only
+from wsidask.archive.matrices import only
 from wsidask.archive.version import Version
 from wsidask.concepts.shard_work import cut_windows
 from wsidask.matrix import CodeMatrix, Window

@@ -16,7 +16,7 @@ from wsidask.progress import counted, log
 if TYPE_CHECKING:
     from wsidask.archive.archive import Archive
     from wsidask.archive.concept import Concept
-    from wsidask.archive.measures import Measures
+    from wsidask.archive.teaching.measures import Measures
 
 app = typer.Typer()
 

@@ -26,7 +26,7 @@ def doctor(
     store_option: options.StoreOption = None,
 ) -> None:
     """Check versions, codecs, weights, and access to slides and a store, here and on every worker."""
-    from wsidask.archive.doctor import doctor
+    from wsidask.archive.building.doctor import doctor
 
     checkup = doctor(
         sources or (),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive
 from wsidask.archive.concept import Concept
-from wsidask.archive.queries import QueryLike
+from wsidask.archive.resolving.resolver import QueryLike
 from wsidask.maps.result import SimilarityMap
 from wsidask.queries.query import Query
 from wsidask.region import Region

@@ -15,7 +15,7 @@ from wsidask.storage import Location, StorageOptions
 if TYPE_CHECKING:
     from wsidask.archive.archive import Archive
     from wsidask.archive.concept import Concept
-    from wsidask.archive.queries import QueryLike
+    from wsidask.archive.resolving.resolver import QueryLike
 
 
 def similarity_map(

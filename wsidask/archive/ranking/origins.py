@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.eligibility import Scope
-from wsidask.archive.finding import read_matrices
 from wsidask.archive.hits import Ranking
+from wsidask.archive.matrices import read_matrices
 from wsidask.archive.options import Search
+from wsidask.archive.ranking.eligibility import Scope
 from wsidask.archive.version import Version
 from wsidask.matrix import Window
 from wsidask.queries.query import Query

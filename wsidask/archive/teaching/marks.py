@@ -8,8 +8,8 @@ import numpy as np
 
 from wsidask.archive.concept import Cells, Example
 from wsidask.archive.hits import Hit
-from wsidask.archive.marked_files import expand_files
-from wsidask.archive.queries import QueryLike, resolve
+from wsidask.archive.resolving.resolver import QueryLike, resolve
+from wsidask.archive.teaching.marked_files import expand_files
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import read_windows
 from wsidask.catalogue.entry import Entry

@@ -9,9 +9,9 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from wsidask.archive.archive import Archive, listed
-from wsidask.archive.indexing import ONE_SCALE, IndexOptions, Run
-from wsidask.archive.summary import Outcome
-from wsidask.archive.workers import task_queue
+from wsidask.archive.building.index_run import Outcome
+from wsidask.archive.building.indexing import ONE_SCALE, IndexOptions, Run
+from wsidask.archive.building.workers import task_queue
 from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model, recipe_defaults
 from wsidask.encoding.registry import find_encoder

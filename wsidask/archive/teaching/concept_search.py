@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.concept import MAX_WINDOW_SIDE, Concept
-from wsidask.archive.eligibility import Scope, scope_of
 from wsidask.archive.hits import Hits, Ranking
-from wsidask.archive.marks import marked_cells, recall
 from wsidask.archive.options import Search
-from wsidask.archive.teaching import Applied, apply_concept, background_of
+from wsidask.archive.ranking.eligibility import Scope, scope_of
+from wsidask.archive.teaching.concept_fits import Applied, apply_concept, background_of
+from wsidask.archive.teaching.marks import marked_cells, recall
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import window_codes
 from wsidask.concepts.classifier import Classifier

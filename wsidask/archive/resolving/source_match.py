@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wsidask.archive.finding import SEARCHES_AT_ONCE, only
-from wsidask.archive.magnification import CANDIDATES, Probe
+from wsidask.archive.matrices import SEARCHES_AT_ONCE, only
+from wsidask.archive.resolving.magnification import CANDIDATES, Probe
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import WsidaskError
 from wsidask.matrix import Window

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.regions import MarkedSlide, of_region, searchable
-from wsidask.archive.screenshots import of_screenshot
+from wsidask.archive.resolving.regions import MarkedSlide, of_region, searchable
+from wsidask.archive.resolving.screenshots import of_screenshot
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, SlideError

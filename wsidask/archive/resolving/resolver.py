@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.hits import Hit
-from wsidask.archive.regions import MarkedSlide, of_region
+from wsidask.archive.resolving.regions import MarkedSlide, of_region
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NotFoundError, NoTissueError
@@ -43,7 +43,7 @@ def resolve(
     ) or holds_features(given):
         given = Region(given)
     if isinstance(given, Vectors):
-        from wsidask.archive.feature_queries import of_vectors
+        from wsidask.archive.resolving.feature_queries import of_vectors
 
         query = of_vectors(source.at(tile_mpp), given.values)
     elif isinstance(given, CodeMatrix):
@@ -51,7 +51,7 @@ def resolve(
     elif isinstance(given, Region):
         query = _of_region(source, given, mpp, tile_mpp)
     else:
-        from wsidask.archive.outside import of_image
+        from wsidask.archive.resolving.outside_queries import of_image
 
         query = of_image(source, given, mpp, tile_mpp)
     if not query.matrix.tiles:
@@ -91,10 +91,10 @@ def _of_region(source: Version, region: Region, mpp: float | None, tile_mpp: flo
     if entry and entry.state != "failed":
         return of_region(source, MarkedSlide.indexed(source, entry), region, tile_mpp)
     if holds_features(region.slide):
-        from wsidask.archive.feature_queries import of_feature_file
+        from wsidask.archive.resolving.feature_queries import of_feature_file
 
         return of_feature_file(source.at(tile_mpp), region, mpp)
-    from wsidask.archive.outside import of_file_region
+    from wsidask.archive.resolving.outside_queries import of_file_region
 
     return of_file_region(source, region, entry.url if entry else region.slide, mpp, tile_mpp)
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wsidask.archive import host_checks
 from wsidask.archive.archive import listed, store_objects
-from wsidask.archive.host_checks import Check, Exam, Finding, attempt
+from wsidask.archive.building import host_checks
+from wsidask.archive.building.host_checks import Check, Exam, Finding, attempt
 from wsidask.archive.rows import Row, Rows
 from wsidask.cluster.connect import CONNECT_SECONDS, INDEX_RESOURCE, QUERY_RESOURCE, connect, workers_of
 from wsidask.cluster.fanout import Fanout, Silence

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from wsidask.archive.concept import Concept
-from wsidask.archive.concept_search import concept_query
-from wsidask.archive.eligibility import scope_of
 from wsidask.archive.options import Search
+from wsidask.archive.ranking.eligibility import scope_of
 from wsidask.archive.rows import Row, Rows, beside
-from wsidask.archive.teaching import Applied, apply_concept
+from wsidask.archive.teaching.concept_fits import Applied, apply_concept
+from wsidask.archive.teaching.concept_search import concept_query
 from wsidask.archive.version import Version
 from wsidask.catalogue.cases import copy_groups
 from wsidask.catalogue.entry import Entry

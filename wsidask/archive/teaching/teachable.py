@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from wsidask.archive.concept import Concept
-from wsidask.archive.concept_search import suggest_tiles
 from wsidask.archive.hits import Hits
-from wsidask.archive.marks import Examples, as_list
-from wsidask.archive.measures import Measures, measure
 from wsidask.archive.options import Search
-from wsidask.archive.teaching import apply_concept, learn_concept
+from wsidask.archive.teaching.concept_fits import apply_concept, learn_concept
+from wsidask.archive.teaching.concept_search import suggest_tiles
+from wsidask.archive.teaching.marks import Examples, as_list
+from wsidask.archive.teaching.measures import Measures, measure
 from wsidask.archive.version import Version
 from wsidask.tables import Where
 

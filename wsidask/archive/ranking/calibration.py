@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
-from wsidask.archive.finding import SEARCHES_AT_ONCE, read_matrices
+from wsidask.archive.matrices import SEARCHES_AT_ONCE, read_matrices
 from wsidask.archive.version import Version
 from wsidask.matrix import CodeMatrix
 from wsidask.queries.strength import Size, share_farther

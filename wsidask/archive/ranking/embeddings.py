@@ -9,7 +9,7 @@ from itertools import batched
 import numpy as np
 
 from wsidask.archive.files import open_pixels
-from wsidask.archive.finding import read_matrices
+from wsidask.archive.matrices import read_matrices
 from wsidask.archive.version import Version
 from wsidask.encoding.encoder import Features, Tiles
 from wsidask.errors import InputError, NotFoundError, SlideError

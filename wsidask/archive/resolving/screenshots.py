@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wsidask.archive.magnification import Probe, Prober
-from wsidask.archive.matching import Origin, best_offset, find_origin
-from wsidask.archive.reading import read_box
-from wsidask.archive.regions import searchable
+from wsidask.archive.resolving.magnification import Probe, Prober
+from wsidask.archive.resolving.pixel_codes import read_box
+from wsidask.archive.resolving.regions import searchable
+from wsidask.archive.resolving.source_match import Origin, best_offset, find_origin
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.matrix import Window, grid_shape

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.finding import SEARCHES_AT_ONCE
+from wsidask.archive.matrices import SEARCHES_AT_ONCE
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.canvas import Canvas, Offset

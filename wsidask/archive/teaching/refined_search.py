@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from wsidask.archive.concept import Concept
-from wsidask.archive.concept_search import find_windows, search_concept, seeking
-from wsidask.archive.eligibility import scope_of
 from wsidask.archive.hits import Hits, Ranking
-from wsidask.archive.marks import marked_cells, marks_of, resolve_examples
 from wsidask.archive.options import Search
-from wsidask.archive.queries import QueryLike, resolve
-from wsidask.archive.searching import run_search, with_strength
-from wsidask.archive.teaching import background_of
+from wsidask.archive.ranking.eligibility import scope_of
+from wsidask.archive.ranking.steps import run_search, with_strength
+from wsidask.archive.resolving.resolver import QueryLike, resolve
+from wsidask.archive.teaching.concept_fits import background_of
+from wsidask.archive.teaching.concept_search import find_windows, search_concept, seeking
+from wsidask.archive.teaching.marks import marked_cells, marks_of, resolve_examples
 from wsidask.archive.version import Version
 from wsidask.archive.window_codes import window_codes
 from wsidask.concepts.neighbours import spread_marks

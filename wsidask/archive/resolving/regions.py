@@ -101,7 +101,7 @@ def _with_codes(source: Version, slide: MarkedSlide, query: Query) -> Query:
         matrix = CodeMatrix(stored.codes, stored.tissue & inside)[window.slices]
         on_grid = replace(query, matrix=matrix, box=window.box(cell_px), window=window)
     elif fits:
-        from wsidask.archive.reading import read_cells
+        from wsidask.archive.resolving.pixel_codes import read_cells
 
         on_grid = read_cells(source, query, inside)
     else:
@@ -125,7 +125,7 @@ def _with_codes(source: Version, slide: MarkedSlide, query: Query) -> Query:
 
 
 def _from_pixels(source: Version, query: Query, size: tuple[int, int]) -> Query:
-    from wsidask.archive.reading import read_region
+    from wsidask.archive.resolving.pixel_codes import read_region
 
     return read_region(source, query, query.given.box(*size))
 

@@ -10,11 +10,11 @@ from itertools import batched, chain
 import numpy as np
 from numpy.typing import NDArray
 
-from wsidask.archive.eligibility import Scope
-from wsidask.archive.embedding import embed_regions
 from wsidask.archive.hits import Ranking
 from wsidask.archive.options import Search
-from wsidask.archive.unhashed import finest_distances
+from wsidask.archive.ranking.eligibility import Scope
+from wsidask.archive.ranking.embeddings import embed_regions
+from wsidask.archive.ranking.unhashed import finest_distances
 from wsidask.archive.version import Version
 from wsidask.encoding.encoder import Features
 from wsidask.errors import InputError, NotFoundError, SlideError

@@ -10,8 +10,8 @@ import numpy as np
 import xxhash
 
 from wsidask.archive.concept import Concept, Example
-from wsidask.archive.finding import only
-from wsidask.archive.marks import Marked, entry_of, marks_of, recall, resolve_examples
+from wsidask.archive.matrices import only
+from wsidask.archive.teaching.marks import Marked, entry_of, marks_of, recall, resolve_examples
 from wsidask.archive.version import Version
 from wsidask.concepts.accuracy import Accuracy, cross_validate
 from wsidask.concepts.regression import Background, learn

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from wsidask.archive.archive import Archive, listed, store_objects
-from wsidask.archive.summary import IndexRun, Outcome
-from wsidask.archive.upkeep import carry_out
-from wsidask.archive.workers import task_queue
+from wsidask.archive.building.index_run import IndexRun, Outcome
+from wsidask.archive.building.upkeep import carry_out
+from wsidask.archive.building.workers import task_queue
 from wsidask.catalogue.decision import Decision, Findings, decide
 from wsidask.catalogue.entry import Entry
 from wsidask.encoding import Model, recipe_defaults

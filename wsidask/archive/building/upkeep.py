@@ -56,7 +56,7 @@ def compact(writer: Writer, grace_hours: float, client: Client | None, workers: 
         with suppress(OutdatedError), reading_version(writer.objects, writer.manifest.version):
             if not (sources := untidy(writer)):
                 break
-            from wsidask.archive.workers import task_queue
+            from wsidask.archive.building.workers import task_queue
             from wsidask.ingest.merge import Merges
 
             with task_queue(client, None, workers) as tasks:
@@ -77,7 +77,7 @@ def refit(
     options: StorageOptions | None,
     progress: bool,
 ) -> None:
-    from wsidask.archive.workers import task_queue
+    from wsidask.archive.building.workers import task_queue
     from wsidask.ingest.refit import Fitter
     from wsidask.ingest.supervision import Supervision
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.archive.archive import Archive, store_objects
-from wsidask.archive.upkeep import amend
+from wsidask.archive.building.upkeep import amend
 from wsidask.catalogue.decision import Findings, decide
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from wsidask.archive.archive import listed
+from wsidask.archive.building.workers import task_queue
 from wsidask.archive.rows import Row, Rows
-from wsidask.archive.workers import task_queue
 from wsidask.catalogue.catalogue import Catalogue
 from wsidask.encoding import Model
 from wsidask.ingest.plan import Intake, jobs_of, plan

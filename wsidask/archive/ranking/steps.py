@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from wsidask.archive.calibration import strengths
-from wsidask.archive.eligibility import Scope, scope_of
 from wsidask.archive.hits import WEAK, Hits, Ranking
 from wsidask.archive.options import Search
-from wsidask.archive.origins import origin_first
-from wsidask.archive.unhashed import keep_surest
+from wsidask.archive.ranking.calibration import strengths
+from wsidask.archive.ranking.eligibility import Scope, scope_of
+from wsidask.archive.ranking.origins import origin_first
+from wsidask.archive.ranking.unhashed import keep_surest
 from wsidask.archive.version import Version
 from wsidask.errors import InputError
 from wsidask.queries.query import Query
@@ -24,7 +24,7 @@ def run_search(source: Version, query: Query, options: Search) -> Hits:
     scope = scope_of(source, options, query)
     rank = partial(_rank_unhashed, source, query)
     if options.rerank:
-        from wsidask.archive.reranking import reranked
+        from wsidask.archive.ranking.reranking import reranked
 
         rank = partial(reranked, source, query, rank=partial(rank_windows, source, query))
     ranking = origin_first(source, query, options, scope, rank)

@@ -1,0 +1,1 @@
+"""From a user's marks to refined searches, concepts and measures."""
