@@ -31,8 +31,9 @@ _RANKING_SHARE = 12  # times the reading, at most, goes on ranking before better
 _FIRST_EFFORT = 3.2  # for the usual number of hits, among `_USUAL_TILES`
 _USUAL_TILES = 5e7
 _WASTED_SHARE = 0.2  # of a scan's cost, at most, goes on reading, unless the index is asked for by name
-# Nanoseconds of one core: to read a tile, to keep one, and for each tile that is scanned or ranked.
-_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 1.5, 130, 0.7, 3, 12
+# Nanoseconds of one core: to read a usual tile (with its share of centroids and outliers), to keep one,
+# and for each tile that is scanned or ranked.
+_READ_NS, _KEPT_NS, _SCAN_CODE_NS, _SCAN_CHUNK_NS, _RANK_CHUNK_NS = 2.6, 130, 0.55, 3.7, 16
 
 
 class _Costs(NamedTuple):
