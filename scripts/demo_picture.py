@@ -1,6 +1,6 @@
-"""The README's picture: the viewer, comparing a query with a hit in the demo's archive.
+"""The manual's pictures of the demo's archive: the viewer, a report, and a concept's map.
 
-wsidask demo FOLDER && python scripts/demo_picture.py FOLDER docs/demo.jpg
+wsidask demo FOLDER && python scripts/demo_picture.py FOLDER docs
 """
 
 import sys
@@ -14,10 +14,13 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.views.browsing import chromium, pictures_loaded, search_box, settle, visiting
 
 if __name__ == "__main__":
-    folder, picture = map(Path, sys.argv[1:])
+    folder, docs = map(Path, sys.argv[1:])
+    archive, concept = wsidask.open(folder / "archive.zarr"), wsidask.read_concept(folder / "concept.json")
+    figure = wsidask.similarity_map("synthetic-12.tiff", concept, archive=archive).figure()
+    figure.savefig(docs / "concept-map.jpg", dpi=80)
     with (
         TemporaryDirectory() as state,
-        serving(wsidask.open(folder / "archive.zarr"), port=0, state=state) as viewer,
+        serving(archive, port=0, state=state) as viewer,
         chromium() as browser,
         visiting(browser, f"{viewer.link}#synthetic-01.tiff") as page,
     ):
@@ -27,4 +30,7 @@ if __name__ == "__main__":
         settle(page, "left")
         settle(page, "right")
         pictures_loaded(page)
-        page.screenshot(path=picture, quality=72)
+        page.screenshot(path=docs / "demo.jpg", quality=72)
+        report = browser.new_page(viewport={"width": 1100, "height": 760})
+        report.goto((folder / "report.html").resolve().as_uri())
+        report.screenshot(path=docs / "report.jpg", quality=72)
