@@ -33,4 +33,5 @@ if __name__ == "__main__":
         page.screenshot(path=docs / "demo.jpg", quality=72)
         report = browser.new_page(viewport={"width": 1100, "height": 760})
         report.goto((folder / "report.html").resolve().as_uri())
+        report.get_by_text("Hit 1", exact=True).evaluate("(first) => first.scrollIntoView()")
         report.screenshot(path=docs / "report.jpg", quality=72)

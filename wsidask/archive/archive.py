@@ -130,7 +130,12 @@ class Archive(Teachable):
 
     def load(self) -> Self:
         """Verify every segment and bring it into memory, here or on the workers, ahead of the first query."""
-        self._read(lambda source: [source.at(tile_mpp).load() for tile_mpp in source.scales])
+
+        def load_scales(source: Version) -> None:
+            for tile_mpp in source.scales:
+                source.at(tile_mpp).load()
+
+        self._read(load_scales)
         return self
 
     def search(

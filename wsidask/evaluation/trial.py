@@ -103,10 +103,11 @@ class Trial:
         unmarked = (
             self._right(query, self._search(query.region, k=k * (self.rounds + 1))) if self.rounds else []
         )
+        by_codes: SearchOptions = {**self.options, "rerank": None}  # Marks give an order of their own.
         for start in range(k, len(unmarked), k):
             for hit, right in zip(self._labelled(hits), self._right(query, hits), strict=True):
                 (like if right else unlike).append(hit)
-            hits = self._search(query.region, like=like, unlike=unlike)
+            hits = self.archive.search(query.region, like=like, unlike=unlike, **by_codes)
             yield fmean(self._right(query, hits) or [0]), fmean(unmarked[start : start + k])
 
     def _search(self, region: Region, **changes: Unpack[SearchOptions]) -> Hits:

@@ -35,7 +35,9 @@ class FeatureKind(NamedTuple):
         return {setting: str(value) for setting, value in zip(_SETTINGS, self, strict=True) if value}
 
     def completed_by(self, other: FeatureKind) -> Self:
-        return self._make(own or theirs for own, theirs in zip(self, other, strict=True))
+        return self._replace(
+            **{name: value for name, value in other._asdict().items() if not getattr(self, name)}
+        )
 
     def contradiction(self, wanted: FeatureKind) -> str | None:
         """Why features of this kind cannot be compared with the store's, if they cannot."""

@@ -92,7 +92,7 @@ class Reading:
     def headers(self, cuts: list[Cut]) -> Iterator[Facts]:
         """What can be said with no pixel read, as far as it gets. Tiles and bytes are of all the scales."""
         with self._open() as slide:
-            yield (facts := self._facts(slide) | {"format": slide.format})
+            yield (facts := self._facts(slide)) | {"format": slide.format}
             estimates = [tiling.estimate() for _, tiling in _tilings(slide, cuts, facts["mpp"])]
             yield {"tiles": sum(e.tiles for e in estimates), "bytes": sum(e.bytes for e in estimates)}
 
