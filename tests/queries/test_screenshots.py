@@ -115,6 +115,13 @@ def test_the_magnification_of_another_patients_tissue_is_estimated(drawn):
     assert "estimate" in hits.notes[0]
 
 
+def test_an_estimate_is_a_magnification_at_which_a_slide_can_answer(tmp_path):
+    for number in range(4):
+        write_slide(tmp_path / f"s{number}.tiff", draw_tissue("lymphoid", 768, 768, number), 1.0)
+    archive = wsidask.index(sorted(tmp_path.iterdir()), tmp_path / "store", tile_mpp=1.0, progress=False)
+    assert len(archive.search(zoomed(draw_tissue("lymphoid", 1280, 1280, 94), 0.6))) == 4
+
+
 def test_offsets_are_tried_when_the_slides_are_out_of_reach(tmp_path, fields):
     (tmp_path / "slides").mkdir()
     write_slide(tmp_path / "slides/s.tiff", fields["s0.tiff"], 1.0)

@@ -9,6 +9,7 @@ from tests.support import random_matrix
 from wsidask import Region
 from wsidask.archive.ranking import calibration
 from wsidask.demo import draw_tissue
+from wsidask.encoding.typicality import Typicality
 from wsidask.errors import InputError
 
 BOX = 256, 256, 512, 512
@@ -94,3 +95,12 @@ def test_a_fit_with_no_statistics_judges_by_colour_and_says_what_refit_adds(draw
     assert not hits.foreign
     assert "`wsidask refit` adds that" in hits.notes[0]
     assert archive.search(pink_noise(3), mpp=1.0).foreign
+
+
+@pytest.mark.parametrize("mpp", [1.0, None])
+def test_a_picture_of_neither_tissue_nor_glass_is_foreign_whatever_its_features(drawn, mpp, monkeypatch):
+    monkeypatch.setattr(
+        Typicality, "most_oddness", lambda *_: np.inf
+    )  # As if fitted on all manner of tissue.
+    sky = np.linspace((40, 110, 220), (150, 200, 240), 512)[:, None].repeat(512, 1).astype(np.uint8)
+    assert drawn.search(sky, mpp=mpp).foreign

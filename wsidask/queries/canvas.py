@@ -74,6 +74,12 @@ class Canvas:
         tops, lefts = self.corners(offset)
         return np.array([[not _blank(self._tile(top, left)) for left in lefts] for top in tops])
 
+    def mostly_blank(self) -> bool:
+        """Whether most of it is as bright and even as glass, whatever specks or slivers lie on that."""
+        green = self.pixels[::2, ::2, 1]
+        ground = np.median(green)
+        return bool(ground > _BLANK_BRIGHTNESS and np.median(np.abs(green - ground)) < _BLANK_DEVIATION)
+
     def tissue(self, offset: Offset | None = None) -> NDArray[np.bool_]:
         """Which tiles are tissue by the store's mask. With no mask: all that are not blank, if any."""
         recipe, side = self.model.recipe, self.model.input_px

@@ -95,6 +95,12 @@ class Prober:
             list(pool.map(lambda probe: probe.candidates, probes))
         return sorted((probe for probe in probes if len(probe.candidates)), key=lambda probe: probe.misfit)
 
+    def answerable(self, probe: Probe) -> bool:
+        """Whether some slide has half as many tiles as the picture's stain fills at this resolution."""
+        stained_px = np.count_nonzero(self._detail) * self._step**2
+        tiles = stained_px / probe.source.recipe.cell_px(probe.mpp) ** 2
+        return bool(tiles <= 2 * probe.source.snapshot.tiles.max())
+
     def fallback_mpp(self) -> float:
         """For a picture that shows no stain: the resolution of the first scale, if it fills half a tile."""
         recipe = self._recipes[0]

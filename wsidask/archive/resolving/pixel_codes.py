@@ -99,7 +99,8 @@ def read_box(
     encoded = replace(
         query, matrix=cut.matrix[rows, columns], features=cut.features, box=searched, notes=notes
     )
-    encoded = encoded if in_archive else _judged(source, encoded, canvas.pixels)
+    if not in_archive:
+        encoded = _judged(source, encoded, canvas.pixels, not masked and not canvas.mostly_blank())
     return encoded if masked or encoded.foreign else query
 
 
@@ -122,8 +123,11 @@ def _mirroring(source: Version, mpp: float, box: Box) -> tuple[str, ...]:
     return (note,)
 
 
-def _judged(source: Version, query: Query, pixels: Pixels | None) -> Query:
-    """With `foreign` decided. The tissue of an indexed slide never is."""
+def _judged(source: Version, query: Query, pixels: Pixels | None, no_slide: bool = False) -> Query:
+    """With `foreign` decided. The tissue of an indexed slide never is.
+
+    A picture that shows neither tissue nor glass is of `no_slide`, whatever its features.
+    """
     assert query.features is not None
     snapshot, model = source.snapshot, source.snapshot.model
     if query.own:
@@ -131,7 +135,7 @@ def _judged(source: Version, query: Query, pixels: Pixels | None) -> Query:
     # Statistics that a scale has borrowed from another suit only a picture whose resolution they chose.
     borrowed = [scale for scale, fit in enumerate(snapshot.manifest.fits) if not fit.slides]
     by_features = query.mpp_found or snapshot.scale not in borrowed
-    if is_foreign(model, query.features, pixels, by_features):
+    if no_slide or is_foreign(model, query.features, pixels, by_features):
         note = "The query is unlike all tissue that this archive was fitted on, so the hits mean little."
         return replace(query, foreign=True, notes=(note, *query.notes))
     if model.typicality is None:

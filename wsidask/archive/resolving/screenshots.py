@@ -77,7 +77,9 @@ def _find_mpp(prober: Prober) -> _Finding:
     if not (probes := prober.ranked(_MAGNIFICATIONS)):
         mpp = prober.fallback_mpp()
         return _Finding(mpp, notes=(f"No magnification could be found, so {_in_words(mpp)} was assumed.",))
-    mpp = _likeliest(probes, origin := find_origin(probes))
+    if not (origin := find_origin(probes)):
+        probes = list(filter(prober.answerable, probes)) or probes
+    mpp = _likeliest(probes, origin)
     estimate = (
         f"The picture looks most like {_in_words(mpp)}. That is an estimate: give --mpp if you know it."
     )
