@@ -155,8 +155,7 @@ class Fitting:
         scales = [
             scale for scale in sorted(sample) if scale == needed or _suffice(models[scale], sample[scale])
         ]
-        fitted = self.tasks.map(partial(_fit_hash, models[scale], sample[scale]) for scale in scales)
-        return dict(zip(scales, fitted, strict=True))
+        return {scale: _fit_hash(models[scale], sample[scale]) for scale in scales}
 
     def _sample(self, models: Models, observe: bool) -> dict[int, list[_Rows]]:
         labels, cuts = self.labels, _cuts(models, min(len(self.jobs), SAMPLE_SLIDES), observe)
