@@ -1,5 +1,6 @@
 """Id, patient, metadata and removal belong to the tissue, and follow it wherever its file goes."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.slides.writers import write_tiff
 from tests.support import random_matrix, random_slides
 from wsidask.archive.current import TRUST_SECONDS
 from wsidask.errors import InputError, NotFoundError, SlideError
+from wsidask.ingest.fingerprints import MOST_LOCAL_BYTES
 from wsidask.slides import digest, stat
 
 QUICK = {"tile_mpp": 1.0, "hasher": "itq", "workers": 1, "progress": False}
@@ -201,6 +203,18 @@ def test_lookalikes_on_disk_are_never_taken_for_one(index, slides):
     assert archive.remove(patient="P") == ["x.tiff"]
     write_lookalike(slides / "z.tiff", 4)
     assert index().last_run.indexed == ["z.tiff"]
+
+
+@pytest.mark.parametrize("nanoseconds", [10**18, 10**18 + 1])
+def test_lookalikes_of_one_time_that_are_too_large_to_hash_keep_their_patients(index, slides, nanoseconds):
+    for number, name in enumerate("xy", 2):
+        os.truncate(path := write_lookalike(slides / f"{name}.tiff", number), MOST_LOCAL_BYTES + 1)
+        os.utime(path, ns=(nanoseconds, nanoseconds))
+    index({"x.tiff": "P", "y.tiff": "Q"})
+    swap(slides / "x.tiff", slides / "y.tiff")
+    archive = index()
+    assert [Path(archive.entries[name].url).name for name in ("x.tiff", "y.tiff")] == ["y.tiff", "x.tiff"]
+    assert (found(archive, 2), found(archive, 3)) == ([("x.tiff", "P")], [("y.tiff", "Q")])
 
 
 def test_in_a_bucket_files_are_confirmed_without_being_read_whole(s3, s3_endpoint, tmp_path):

@@ -6,6 +6,7 @@ release dropped a scene of `two-pages.tif`, and read one region of the DICOM ser
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -111,3 +112,10 @@ def test_a_rerun_finds_dropped_scenes_mends_the_misread_one_and_keeps_the_remove
     assert wsidask.index(old / "slides", old / "store").version == archive.version
     table = pd.DataFrame({"slide": ["kept.tiff"], "patient": ["p2"]})
     assert archive.metadata(table) == []
+
+
+def test_a_file_that_is_kept_out_on_a_sample_alone_is_named(old, caplog):
+    wsidask.open(old / "store").remove("lookalike.tiff", patient="p3")
+    newcomer = shutil.copyfile(old / "slides/large.tiff", old / "newcomer.tiff")
+    assert wsidask.index(newcomer, old / "store", workers=1).last_run.withheld == 1
+    assert re.search(r"resembling a removed slide.*newcomer\.tiff", caplog.text)

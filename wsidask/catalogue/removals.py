@@ -101,6 +101,11 @@ class Removals(msgspec.Struct, frozen=True, dict=True):
             {*sighted, *(place for place, same in self.nominated(file).items() if same is not False)}
         )
 
+    def only_resembles(self, file: Listed) -> bool:
+        """Whether a file was sampled, and nothing but that sample ties it to a removal."""
+        verdicts = set(self.nominated(file).values()) if file.digest else set()
+        return None in verdicts and True not in verdicts
+
     def scenes_left(self, places: Collection[int]) -> bool:
         """Whether these removals of one file leave any of its scenes."""
         scenes = {self.slides[place].scene for place in places}

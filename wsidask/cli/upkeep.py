@@ -87,7 +87,8 @@ def remove(
         raise BadParameter("name the slides to remove, or a --patient")
     archive = options.open_archive(store, storage_option, store_option)
     removed = archive.remove(slides or (), slide or (), patient=patient or ())
-    log.info("removed %s; `wsidask compact` purges their data from the store", some(removed))
+    what = some(removed) or "only slides that had already been overwritten"
+    log.info("removed %s; `wsidask compact` purges their data from the store", what)
 
 
 @app.command()

@@ -50,9 +50,10 @@ class Examiner:
     def confirmed(self, file: SlideFile, found: Listed, entries: Sequence[Entry]) -> Listed:
         """With what settles whether it holds these slides, or removed ones."""
 
-        def verdicts() -> list[tuple[Fingerprint, bool | None]]:
-            removed = [(self.removals.slides[p], same) for p, same in self.removals.nominated(found).items()]
-            return [*((entry, compare(entry, found)) for entry in entries), *removed]
+        def verdicts(**changes: str) -> list[tuple[Fingerprint, bool | None]]:
+            seen = replace(found, **changes)
+            removed = [(self.removals.slides[p], same) for p, same in self.removals.nominated(seen).items()]
+            return [*((entry, compare(entry, seen)) for entry in entries), *removed]
 
         found = replace(found, hashes=(hashes := dict(found.hashes)), same_codes={})
         for size in {known.size for known, _ in verdicts() if 0 < known.size < file.size}:
@@ -63,7 +64,9 @@ class Examiner:
             hashes |= hash_bytes(file, size, self.options)
         if decoding := self.decoding:
             unsettled = [known for known, same in verdicts() if same is None and known.size == file.size]
-            for scene, mpp in {read for known in unsettled for read in tiles_hashed(known)}:
+            timeless = verdicts(stamp="") if _time_is_shared(found, entries) else []
+            doubted = [known for known, same in timeless if same is None and known.size == file.size]
+            for scene, mpp in {read for known in (*unsettled, *doubted) for read in tiles_hashed(known)}:
                 hashes[tiles_name(scene, mpp)] = decoding.tiles_hash(file, scene, mpp)
             for known in unsettled:
                 if isinstance(known, Entry) and known.key and not tiles_hashed(known):
@@ -79,6 +82,13 @@ class Examiner:
     def fingerprinted(self, files: Sequence[SlideFile]) -> dict[str, Listed]:
         """By URL, what indexing would record of each file that can be read."""
         return each_file(lambda f: Listed(f.url, f.size, f.stamp, **file_facts(f, self.options)), files)
+
+
+def _time_is_shared(file: Listed, entries: Sequence[Entry]) -> bool:
+    """Whether other local files may have its time, as all do that were unpacked together."""
+    inodes = {entry.inode for entry in entries if entry.stamp == file.stamp}
+    whole_seconds = file.stamp.endswith(("000000000", "-0"))
+    return bool(file.inode) and (len(inodes) > 1 or (whole_seconds and file.inode not in inodes))
 
 
 def unread(file: SlideFile) -> Listed:

@@ -101,6 +101,10 @@ class IndexRun:
         for slide_id, reason in sorted(self.failed.items())[:_MOST_FAILURES_SHOWN]:
             log.warning("%s failed: %s", slide_id, reason)
         groups = copy_groups(catalogue.entries.values()) if self.indexed else []
+        presumed = {
+            *last.whereabouts.presumed.keys() - last.coming.keys(),
+            *(entry.url for entry in last.whereabouts.barred),
+        }
         warnings = {
             "slides that were read only in part, as `wsidask slides` explains": [
                 name for name, entry in read.items() if entry.state == "partial"
@@ -117,9 +121,11 @@ class IndexRun:
             ],
             "files that now hold other tissue, which inherits no patient or metadata": self.overwritten,
             "slides whose files have vanished, and which stay searchable": self.vanished,
-            "files kept out for having a removed slide's path or a removed patient's row": [
-                *last.whereabouts.presumed.keys() - last.coming.keys(),
-                *(entry.url for entry in last.whereabouts.barred),
+            "files kept out for having a removed slide's path or a removed patient's row": list(presumed),
+            "files kept out for resembling a removed slide of which only a sample is known": [
+                file.url
+                for file in last.whereabouts.withheld
+                if file.url not in presumed and catalogue.removals.only_resembles(file)
             ],
         }
         for text, names in warnings.items():
