@@ -190,6 +190,13 @@ def test_a_slide_that_a_run_meets_half_uploaded_again_regains_its_patient(index,
     assert found(index(), 0) == [("A.tiff", "P")]
 
 
+def test_a_moved_slide_is_not_relinked_to_the_file_of_its_removed_copy(index, slides):
+    shutil.copyfile(slides / "A.tiff", slides / "copy.tiff")
+    index({"A.tiff": "P", "copy.tiff": "R"}).remove(patient="P")
+    move(slides / "copy.tiff", slides / "moved.tiff")
+    assert Path(index().entries["copy.tiff"].url).name == "moved.tiff"
+
+
 def test_lookalikes_on_disk_are_never_taken_for_one(index, slides):
     first = write_lookalike(slides / "x.tiff", 2)
     second = write_lookalike(slides.parent / "y.tiff", 3)

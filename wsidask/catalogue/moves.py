@@ -87,13 +87,18 @@ def _relink(draft: Draft, lost: dict[str, Scenes], files: Iterable[Listed], foun
     """Pair lost slides with the files that hold them, and return those files' URLs.
 
     Among identical files, those that kept their names are paired first, with the oldest ids.
+    Those at the paths of removed slides come last.
     """
     by_digest = defaultdict(list)
     for scenes in sorted(lost.values(), key=_depth):
         by_digest[scenes[0].digest].append(scenes)
     likenesses = {(scenes[0].digest, basename(url)) for url, scenes in lost.items()}
+
+    def turn(file: Listed) -> tuple[bool, bool]:
+        return bool(draft.removals.named(file.url)), (file.digest, basename(file.url)) not in likenesses
+
     moved = set()
-    for file in sorted(files, key=lambda file: (file.digest, basename(file.url)) not in likenesses):
+    for file in sorted(files, key=turn):
         if twins := [s for s in by_digest.get(file.digest, ()) if s[0].url in lost and holds(file, s)]:
             scenes = max(twins, key=lambda twin: basename(twin[0].url) == basename(file.url))
             del lost[scenes[0].url]
