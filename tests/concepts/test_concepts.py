@@ -191,7 +191,7 @@ def test_a_refined_long_query_finds_its_tissue_upright(tmp_path):
         (lambda a, c: a.search(c, size=0), "size must be"),
         (lambda a, c: a.search(LIKE[0], size=2), "size"),
         (lambda a, c: a.measure(c, by="site"), "by slide or by patient"),
-        (lambda a, c: a.measure("concept.json"), "read_concept"),
+        (lambda a, c: a.measure(LIKE), "read_concept"),
         (lambda a, c: a.search(c).export("unused"), "no pixels"),
     ],
 )
@@ -216,3 +216,22 @@ def test_workers_give_the_same_results(tmp_path):
 
     with running_cluster(tmp_path / "cluster") as cluster:
         assert results(wsidask.open(local.url, client=cluster.client)) == results(local)
+
+
+def test_the_flags_names_are_keywords_and_a_file_stands_for_its_concept(archive, tmp_path):
+    concept = archive.learn(LIKE, UNLIKE, name="sought", out=(file := tmp_path / "sought.json"))
+    assert wsidask.read_concept(file) == archive.relearn(file) == concept
+    for given in concept, file:
+        assert places(archive.search(concept=given)) == places(archive.search(concept))
+        assert archive.measure(concept=given).to_dicts() == archive.measure(concept).to_dicts()
+        found = wsidask.similarity_map(name(3), concept=given, archive=archive)
+        assert found.taken.sum() == 15
+    with pytest.raises(InputError, match="no pixels"):
+        archive.search(concept=file, export=tmp_path / "patches")
+
+
+def test_the_tally_counts_only_hits_that_the_concept_takes(archive, concept):
+    hits = archive.search(concept, k=20, per_slide=1, size=1)
+    taken = {hit.slide_id for hit in hits if hit.score > 0.5}
+    assert len(taken) < len(hits)
+    assert sum(hits.vote("site").values()) == len(taken)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from msgspec.structs import asdict
 
 from wsidask.archive.building import upkeep
-from wsidask.archive.concept import Concept
+from wsidask.archive.concept import Concept, as_concept
 from wsidask.archive.current import Current
 from wsidask.archive.hits import Batch, Hits
 from wsidask.archive.options import Search, SearchOptions
@@ -145,31 +145,37 @@ class Archive(Teachable):
         like: Examples = (),
         unlike: Examples = (),
         image: Image | None = None,
+        concept: Concept | Location | None = None,
         features: ArrayLike | Location | AnnData | None = None,
         slide: Location | None = None,
         box: Sequence[float] | None = None,
         report: Location | None = None,
+        export: Location | None = None,
         mpp: float | None = None,
         **options: Unpack[SearchOptions],
     ) -> Hits:
         """The regions most like a `Region`, an image file, an RGB array, a `CodeMatrix` or a `Concept`.
 
         `like` and `unlike` refine a query by examples, as `learn` takes them. They do not come back as hits.
-        `image`, or `slide` with or without `box`, name the query as the command line does.
+        `image`, `concept`, or `slide` with or without `box`, name the query as the command line does.
         `features` is a vector (d,), a grid (rows, columns, d), a feature file, or rows of `Archive.features`.
-        `mpp` is the resolution of a query that states none. `report` is an HTML file to write.
+        `mpp` is the resolution of a query that states none. `report` is an HTML file to write,
+        and `export` a folder for the hits' patches.
         """
         if box is not None and (slide is None or len(box) != 4):
             raise InputError("a box is x, y, width and height, and needs a slide")
         region = None if slide is None else Region(slide, *(() if box is None else box))  # type: ignore[arg-type]
         vectors = features if features is None or holds_features(features) else Vectors(features)
-        if len(given := [form for form in (query, image, vectors, region) if form is not None]) != 1:
-            raise InputError("give one query: a region, an image, a slide, features or a code matrix")
+        taught = None if concept is None else as_concept(concept, self.storage_options)
+        if len(given := [form for form in (query, image, vectors, region, taught) if form is not None]) != 1:
+            raise InputError("give one query: a region, an image, a slide, features, a concept or codes")
         search = Search(**options)
         marks = as_list(like), as_list(unlike)
         hits = self._read(lambda source: answer(source, given[0], search, *marks, mpp))
         if report is not None:
             hits.save_report(report)
+        if export is not None and hits:
+            hits.export(export)
         return hits
 
     def query(self, given: QueryLike, *, mpp: float | None = None, tile_mpp: float | None = None) -> Query:

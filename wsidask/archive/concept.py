@@ -1,5 +1,6 @@
 """A concept, and the JSON file that holds it."""
 
+from os import PathLike
 from typing import Annotated, Literal
 
 import msgspec
@@ -97,3 +98,12 @@ def read_concept(file: Location | bytes, storage_options: StorageOptions | None 
             f"{url or 'the file'} is no concept, is damaged, or is from a later release: {error}"
         ) from None
     return msgspec.structs.replace(concept, name=concept.name or PurePosixPath(url).stem)
+
+
+def as_concept(given: Concept | Location, storage_options: StorageOptions | None = None) -> Concept:
+    """The concept itself, or the one in a file."""
+    if isinstance(given, Concept):
+        return given
+    if not isinstance(given, str | PathLike):
+        raise InputError(f"a concept comes from learn, read_concept or a file, not {type(given).__name__}")
+    return read_concept(given, storage_options)

@@ -199,9 +199,10 @@ class Hits(Rows[Hit]):
             return []
         best: dict[tuple[str, int], float] = {}
         for hit, label in zip(self, self.labels(column), strict=True):
-            if label:
+            strength = hit.figures.get("strength")
+            # A concept's hits have no strength, and count only if it takes them.
+            if label and (strength is not None or hit.figures.get("score", 1) > 0.5):
                 key = label, int(self.source.snapshot.patients[self.source.number(hit.entry)])
-                strength = hit.figures.get("strength")
                 best[key] = max(best.get(key, 0), 1.0 if strength is None else strength)
         patients, hits = Counter(label for label, _ in best), Counter(self.labels(column))
         weights = dict.fromkeys(patients, 0.0)

@@ -23,6 +23,7 @@ def similarity_map(
     query: QueryLike | Concept | None = None,
     *,
     box: Sequence[float] | None = None,
+    concept: Concept | Location | None = None,
     archive: Archive | Location | None = None,
     descriptor: str | None = None,
     metric: str | None = None,
@@ -38,12 +39,17 @@ def similarity_map(
     Without an `archive` the slide's pixels are compared: `descriptor` is "histogram" (the default) or
     "cooccurrence", and `metric` is "l1" (the default), "l2" or "chi2". With one, codes are compared, at its
     scale `tile_mpp`. The query may then also be a hit or a concept, and the slide need not be in the archive.
-    `mpp` is the resolution of files that state none.
+    `concept` is a concept or its file. `mpp` is the resolution of files that state none.
     """
-    if box is not None and query is None and len(box) == 4:
-        query = Region(slide, box[0], box[1], box[2], box[3])
-    elif box is not None or query is None:
+    if sum(form is not None for form in (query, box, concept)) != 1 or (box is not None and len(box) != 4):
         raise InputError("give one query: a region, an image, a concept, or a box of x, y, width and height")
+    if box is not None:
+        query = Region(slide, box[0], box[1], box[2], box[3])
+    elif concept is not None:
+        from wsidask.archive.concept import as_concept
+
+        query = as_concept(concept, storage_options)
+    assert query is not None
     check_mpp(mpp)
     named = {"descriptor": descriptor, "metric": metric, "tile_px": tile_px, "mask": mask}
     choices: dict[str, Any] = {name: value for name, value in named.items() if value is not None}

@@ -61,8 +61,6 @@ def learn_concept(
 
 def apply_concept(source: Version, concept: Concept, tile_mpp: float | None = None) -> Applied:
     """The concept as it is if the codes are those that it was learned on, else learned again or refused."""
-    if not isinstance(concept, Concept):
-        raise InputError(f"a concept comes from learn or read_concept, and is no {type(concept).__name__}")
     source = _at_scale_of(source, concept, tile_mpp)
     if concept.model == _model_of(source, concept.examples):
         return Applied(source, concept, concept.notes)

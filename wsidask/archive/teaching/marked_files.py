@@ -91,7 +91,8 @@ def _by_label(source: Version, drawn: _Drawn, label: str) -> Iterator[Given]:
 
     classes = {region.label for regions in drawn.values() for region in regions if region.label}
     if fold(label) not in map(fold, classes):
-        known = f"they have {some(sorted(classes))}" if classes else "--like names no file that has classes"
+        missing = "--like names no annotation file that exists and has classes"
+        known = f"they have {some(sorted(classes))}" if classes else missing
         raise InputError(f"no annotation has the class {label!r}; {known}")
     classed = {slide_id: [r for r in regions if r.label] for slide_id, regions in drawn.items()}
     for slide_id, regions in drawn.items():
