@@ -3,19 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wsidask.errors import InputError, NoTissueError
+from wsidask.lazy_types import Annotation, BaseGeometry, Slide
 from wsidask.storage import Location, StorageOptions, redact
-
-if TYPE_CHECKING:
-    from shapely.geometry.base import BaseGeometry
-
-    from wsidask.annotations import Annotation
-    from wsidask.slides import Slide
 
 
 class SlideOpener(Protocol):

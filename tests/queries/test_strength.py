@@ -104,3 +104,10 @@ def test_a_picture_of_neither_tissue_nor_glass_is_foreign_whatever_its_features(
     )  # As if fitted on all manner of tissue.
     sky = np.linspace((40, 110, 220), (150, 200, 240), 512)[:, None].repeat(512, 1).astype(np.uint8)
     assert drawn.search(sky, mpp=mpp).foreign
+
+
+def test_equal_codes_are_strong_even_if_every_slide_has_a_twin(tmp_path):
+    twins = [(f"{seed}{side}", random_matrix(seed)) for seed in range(3) for side in "ab"]
+    archive = wsidask.index_codes(twins, tmp_path / "store")
+    best = archive.search(wsidask.Region("0a", 0, 0, 512, 512))[0]
+    assert (best.slide_id, best.distance, best.strength) == ("0b", 0, 1)

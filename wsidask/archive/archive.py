@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import asdict
+from numpy.typing import ArrayLike
 
 from wsidask.archive.building import upkeep
 from wsidask.archive.concept import Concept, as_concept
@@ -26,6 +27,7 @@ from wsidask.archive.version import THREADS, Version
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError, NoTissueError, StorageError
 from wsidask.ingest.table import open_table
+from wsidask.lazy_types import AnnData, Client, DataFrame, Slide, SlideFile
 from wsidask.matrix import CodeMatrix
 from wsidask.progress import log, some
 from wsidask.queries.query import Query
@@ -41,15 +43,9 @@ from wsidask.store.writer import Writer
 from wsidask.tables import Where
 
 if TYPE_CHECKING:
-    from anndata import AnnData
-    from distributed import Client
-    from numpy.typing import ArrayLike
-    from pandas import DataFrame
-
     from wsidask.archive.building.index_run import IndexRun
     from wsidask.cluster.fanout import Fanout
     from wsidask.encoding import Model
-    from wsidask.slides import Slide, SlideFile
 
 
 class Archive(Teachable):

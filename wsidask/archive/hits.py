@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,12 @@ from wsidask.archive.rows import Row, Rows, beside, renamed
 from wsidask.archive.version import Version
 from wsidask.catalogue.entry import Entry
 from wsidask.labels import label_column, label_in, spellings
+from wsidask.lazy_types import DataFrame, Slide
 from wsidask.matrix import Window
 from wsidask.queries.query import Query
 from wsidask.region import Region
 from wsidask.search import Found, outline
 from wsidask.storage import Location
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-    from wsidask.slides import Slide
 
 COLUMNS = ("rank", "slide_id", "url", "x", "y", "width", "height", "distance")
 WEAK = 0.05

@@ -1,13 +1,11 @@
 """Results as rows: records that read by key or by attribute, in a sequence that converts to pandas."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 from wsidask.catalogue.entry import Entry
+from wsidask.lazy_types import DataFrame
 from wsidask.tables import Value
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 SLIDE_COLUMNS = ("slide_id", "url", "state", "reason", "tiles", "mpp")
 HIT_COLUMNS = (
@@ -71,9 +69,9 @@ class Rows[R: Row](list[R]):
         return [dict(row._values) for row in self]
 
     def to_pandas(self) -> DataFrame:
-        from pandas import DataFrame
+        import pandas as pd
 
-        return DataFrame(self.to_dicts(), columns=self.columns)
+        return pd.DataFrame(self.to_dicts(), columns=self.columns)
 
 
 def slide_rows(entries: Iterable[Entry], metadata_columns: Collection[str]) -> Rows[Row]:

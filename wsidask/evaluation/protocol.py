@@ -85,9 +85,10 @@ def evaluate(
         else:
             log.info("%s: %s queries", size, f"{len(outcomes) - before:,}")
     if not outcomes:
+        apart = " across the values of --other" if options.get("other") else ""
         raise InputError(
             "nothing can be evaluated: no query of these sizes fits in tissue of a class that two patients "
-            "share; try smaller --sizes or another --label-column"
+            f"share{apart}; try smaller --sizes or another --label-column"
         )
     return Evaluation(outcomes, k, trial.depths.tolist(), notes + _remarks(outcomes, trial.unanswerable, k))
 

@@ -3,17 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from wsidask.archive.rows import Row, Rows
 from wsidask.evaluation.metrics import average_precision, bootstrap_intervals, chance_average_precision
 from wsidask.evaluation.outcome import ALL, Outcome
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
+from wsidask.lazy_types import DataFrame, Figure
 
 
 class Evaluation:

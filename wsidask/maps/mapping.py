@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+import wsidask
 from wsidask.errors import InputError
+from wsidask.lazy_types import Archive, Concept, QueryLike
 from wsidask.maps.result import SimilarityMap
 from wsidask.recipe import check_mpp
 from wsidask.region import Region
 from wsidask.storage import Location, StorageOptions
-
-if TYPE_CHECKING:
-    from wsidask.archive.archive import Archive
-    from wsidask.archive.concept import Concept
-    from wsidask.archive.resolving.resolver import QueryLike
 
 
 def similarity_map(
@@ -66,12 +63,10 @@ def similarity_map(
             f"--{min(choices).replace('_', '-')} does not apply to a map from stored codes, "
             "which follow the archive's recipe; leave out one or the other"
         )
-    from wsidask.archive.archive import Archive
-    from wsidask.archive.concept import Concept
     from wsidask.maps.from_codes import map_concept, map_query
 
-    if not isinstance(archive, Archive):
-        archive = Archive(archive, storage_options=storage_options)
-    if isinstance(query, Concept):
+    if not isinstance(archive, wsidask.Archive):
+        archive = wsidask.open(archive, storage_options=storage_options)
+    if isinstance(query, wsidask.Concept):
         return map_concept(archive, slide, query, mpp, tile_mpp)
     return map_query(archive, slide, query, mpp, tile_mpp)

@@ -3,18 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from wsidask.errors import InputError, WsidaskError
+from wsidask.lazy_types import Figure, Slide
 from wsidask.progress import log
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from wsidask.slides import Slide
 
 _THUMBNAIL_PX = 1024
 _OUTLINE_COLOUR = "#00e5ff"

@@ -45,9 +45,12 @@ class Size(NamedTuple):
 
 
 def share_farther(best_distances: NDArray[np.float64], distances: ArrayLike) -> NDArray[np.float64]:
-    """For each distance, the share of the sorted `best_distances` that exceed it."""
+    """For each distance, the share of the sorted `best_distances` that exceed it.
+
+    Nothing is closer than equal codes, so they get 1 even where the archive's regions all have duplicates.
+    """
     nearer = np.searchsorted(best_distances, np.asarray(distances), side="right")
-    return np.asarray(1 - nearer / len(best_distances))
+    return np.where(np.equal(distances, 0), 1, 1 - nearer / len(best_distances))
 
 
 def _rounded(count: float, most: float = math.inf) -> int:

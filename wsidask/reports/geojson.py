@@ -2,19 +2,17 @@
 
 import json
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from wsidask import labels
 from wsidask.errors import InputError
+from wsidask.lazy_types import Batch, Hit, Hits
 from wsidask.progress import log, some
 from wsidask.reports import wording
 from wsidask.reports.frames import Box
 from wsidask.reports.pages import answers, storage_options, write_text
 from wsidask.storage import Location, absolute
-
-if TYPE_CHECKING:
-    from wsidask.archive.hits import Batch, Hit, Hits
 
 type Feature = dict[str, Any]
 

@@ -9,14 +9,13 @@ import jinja2
 
 from wsidask.errors import InputError, NotFoundError
 from wsidask.labels import label_column, label_in, spellings
+from wsidask.lazy_types import Archive, Batch, Hits
 from wsidask.progress import counted
 from wsidask.reports import wording
 from wsidask.storage import Location, StorageOptions, absolute, locate, public_url, retrying
 from wsidask.version import __version__
 
 if TYPE_CHECKING:
-    from wsidask.archive.archive import Archive
-    from wsidask.archive.hits import Batch, Hits
     from wsidask.catalogue.entry import Entry
 
 STYLE = Path(__file__).with_name("templates") / "style.css"

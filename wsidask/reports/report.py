@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from wsidask import labels
 from wsidask.errors import WsidaskError
+from wsidask.lazy_types import Batch, Hit, Hits
 from wsidask.progress import counted
 from wsidask.region import Region
 from wsidask.reports import wording
@@ -16,7 +17,6 @@ from wsidask.reports.pictures import whole
 from wsidask.storage import Location
 
 if TYPE_CHECKING:
-    from wsidask.archive.hits import Batch, Hit, Hits
     from wsidask.queries.query import Query
 
 REPORT_PICTURES, REPORT_PX = 500, 512

@@ -1,7 +1,7 @@
 """Building an archive from code matrices that were made elsewhere."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from wsidask.catalogue.decision import Findings, decide
 from wsidask.catalogue.entry import Entry
 from wsidask.errors import InputError
 from wsidask.ingest.table import open_table
+from wsidask.lazy_types import Client, DataFrame
 from wsidask.matrix import CodeMatrix
 from wsidask.recipe import Recipe
 from wsidask.search import SHARD_TILES
@@ -20,10 +21,6 @@ from wsidask.store.compaction import even_runs, shard_tiles
 from wsidask.store.manifest import OutdatedError
 from wsidask.store.segments import new_key, write_segment
 from wsidask.store.writer import Change, Writer
-
-if TYPE_CHECKING:
-    from distributed import Client
-    from pandas import DataFrame
 
 _RECIPE = Recipe(mask="none", encoder="none", hasher="none")
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +18,13 @@ from wsidask.cluster.connect import CONNECT_SECONDS, INDEX_RESOURCE, QUERY_RESOU
 from wsidask.cluster.fanout import Fanout, Silence
 from wsidask.encoding import Model
 from wsidask.errors import ClusterError, InputError, WsidaskError
+from wsidask.lazy_types import Client
 from wsidask.recipe import choose_recipe
 from wsidask.slides import discover
 from wsidask.storage import Location, StorageOptions
 from wsidask.store import manifest as manifests
 from wsidask.store.models import read_model
 from wsidask.store.objects import Objects
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 COLUMNS = ("host", "check", "state", "detail")
 _MUST_AGREE = ("wsidask", "python", "dask", "distributed")

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from wsidask.archive.archive import listed
 from wsidask.archive.building.workers import task_queue
@@ -14,14 +13,11 @@ from wsidask.ingest.plan import Intake, jobs_of, plan
 from wsidask.ingest.read import Cut
 from wsidask.ingest.survey import survey_files
 from wsidask.ingest.table import open_table, report
+from wsidask.lazy_types import Client, DataFrame
 from wsidask.progress import counted
 from wsidask.recipe import Scales, check_mpp, choose_recipe
 from wsidask.slides import discover, passed_over_text, report_unused_mpp
 from wsidask.storage import Location, StorageOptions
-
-if TYPE_CHECKING:
-    from distributed import Client
-    from pandas import DataFrame
 
 COLUMNS = ("slide_id", "url", "state", "format", "width_px", "height_px", "mpp", "tiles", "bytes", "reason")
 

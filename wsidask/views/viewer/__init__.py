@@ -9,13 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 from threading import Thread
-from typing import TYPE_CHECKING, NamedTuple, TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 from wsidask.errors import InputError, WsidaskError
+from wsidask.lazy_types import Archive
 from wsidask.storage import Location
-
-if TYPE_CHECKING:
-    from wsidask.archive.archive import Archive
 
 PORT = 8765
 
