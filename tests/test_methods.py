@@ -33,8 +33,8 @@ def slides(tmp_path_factory):
 @pytest.fixture
 def index(slides, client, tmp_path):
     def run(sources=slides, **options):
-        options = {"tile_px": 128, "mask": "none", "metadata": TABLE, **options}
-        return wsidask.index(sources, tmp_path / "store.zarr", client=client, progress=False, **options)
+        options = {"tile_px": 128, "mask": "none", "metadata": TABLE, "client": client, **options}
+        return wsidask.index(sources, tmp_path / "store.zarr", progress=False, **options)
 
     return run
 
@@ -63,7 +63,8 @@ def test_every_hasher_at_fewer_bits(index, hasher):
     assert (archive.recipe.hasher, archive.recipe.bits) == (hasher, 12)
     codes = np.concatenate([matrix.codes.ravel() for matrix in all_codes(archive).values()])
     assert 2**8 <= np.bitwise_or.reduce(codes) < 2**12
-    assert evaluate(archive, sizes=[2], k=1).score().precision >= 5 / 6
+    nearest = [archive.search(slide=name, box=BOX, k=1)[0].label for name in NAMES]
+    assert sum(TABLE.label == nearest) >= 5
 
 
 def test_ksh_follows_slide_labels_over_looks(index):
@@ -86,8 +87,8 @@ def test_ksh_learns_from_annotations(index, tmp_path):
         "b.tiff", wsidask.Region("a.tiff", 0, 128, 512, 128), archive=archive
     ).similarity
     assert similarity[1:].min() > 0.75 > similarity[0].max()
-    score = evaluate(archive, annotations=marks, sizes=[1], k=3).score()
-    assert (score.queries, score.precision, score.chance_precision) == pytest.approx((24, 1, 5 / 9))
+    with pytest.raises(InputError, match="memory and not skill"):
+        evaluate(archive, annotations=marks, sizes=[1], k=3)
 
     with pytest.raises(InputError, match="give them again with --annotations"):
         archive.refit()
@@ -103,7 +104,8 @@ def test_every_later_fit_of_ksh_learns_from_the_same_column(index, slides):
     for archive in grown, wsidask.open(grown.url, client=grown.client).refit():
         distances = {hit.slide_id: hit.distance for hit in archive.search(slide=NAMES[0], box=BOX)}
         assert distances[NAMES[2]] < 4 < distances[NAMES[1]]
-    assert "learned from labels" in evaluate(grown, sizes=[2], k=1).notes[0]
+    with pytest.raises(InputError, match="memory and not skill"):
+        evaluate(grown, sizes=[2], k=1)
 
 
 def test_options_that_cannot_apply_are_named(index, caplog):
@@ -151,5 +153,5 @@ def test_a_slow_encoder_is_fitted_on_fewer_crops(index, slow, crops, tmp_path, m
     fit_hasher, rows = Model.fit_hasher, []
     monkeypatch.setattr(Model, "slow", slow)
     monkeypatch.setattr(Model, "fit_hasher", lambda *given: rows.append(len(given[1])) or fit_hasher(*given))
-    index(write_slides(tmp_path / "four", range(4)), encoder="histogram")
+    index(write_slides(tmp_path / "four", range(4)), encoder="histogram", client=None)
     assert rows == [crops]

@@ -9,7 +9,7 @@ import pytest
 import wsidask
 from tests.proxy import Proxy
 from tests.support import random_matrix, random_slides, run_cli, running_cluster, wait_until, write_slides
-from wsidask.archive import doctor as doctoring
+from wsidask.archive.building import doctor as doctoring
 from wsidask.archive.building import host_checks
 from wsidask.archive.building.doctor import doctor
 from wsidask.archive.building.host_checks import Exam, Finding

@@ -12,6 +12,7 @@ import wsidask
 from tests.support import random_slides, run_cli, write_slides
 from wsidask import Region
 from wsidask.archive.building import indexing
+from wsidask.cluster.resident import ResidentShards
 from wsidask.errors import InputError, NotFoundError, StoreError
 
 
@@ -228,7 +229,7 @@ def test_workers_follow_a_store_that_was_moved(tmp_path, client):
     hits = archive.search(Region("slide-000", 0, 0, 512, 512))
     moved = wsidask.open((tmp_path / "store").rename(tmp_path / "moved"), client=client)
     assert moved.search(Region("slide-000", 0, 0, 512, 512)) == hits
-    held = client.run(lambda dask_worker: [url for url, _ in dask_worker.plugins["wsidask-shards"].held])
+    held = client.run(lambda dask_worker: [url for url, _ in ResidentShards.of(dask_worker).held])
     assert all(urls[-1] == moved.url for urls in held.values())
 
 

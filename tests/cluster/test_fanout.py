@@ -127,7 +127,7 @@ def test_the_index_gives_the_same_hits_though_a_worker_dies_between_its_steps(tm
     slides = list(simulator.archive(150))
     for start in range(0, 150, 50):
         local = wsidask.index_codes(slides[start : start + 50], tmp_path / "store")
-    requests = [Request(query=simulator.queries(side, 1)[0], route="index", effort=0.5) for side in (1, 3)]
+    requests = [Request(query=simulator.queries(side, 1)[0], route="index", effort=0.2) for side in (1, 3)]
     eligible = np.ones(150, bool)
     expected = [local.source.search(request, eligible) for request in requests]
     assert not any(found.exact for found in expected)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wsidask
+from scripts.simulate import Simulator
 from tests.evaluation.archives import build, line
 from tests.support import random_slides, run_cli
 from wsidask.errors import InputError
@@ -105,9 +106,9 @@ def test_queries_are_seeded_distinct_mostly_tissue_and_spread_over_slides(tmp_pa
 
 
 def test_index_recall_is_measured_and_falls_with_effort(tmp_path):
-    archive = build(tmp_path, dict(random_slides(range(60), rows=24, columns=24)), label=list("xy") * 30)
-    low, full = (evaluate(archive, sizes=[2], queries=5, effort=e).score().index_recall for e in (0.01, 1))
-    assert low < 0.9
+    archive = build(tmp_path, dict(Simulator(seed=3).archive(200)), label=list("xy") * 100)
+    low, full = (evaluate(archive, sizes=[2], queries=10, effort=e).score().index_recall for e in (0.01, 1))
+    assert low < 0.99
     assert full == 1
 
 

@@ -61,13 +61,15 @@ def test_neither_prints_nor_header_text_come_back_from_a_decoder():
 
 
 MANY_DECODERS = """
+import fcntl
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from wsidask.ingest import decoders
 
-if os.getuid() == 0:  # The limits on pipes do not hold for root.
-    os.setuid(65534)
+with suppress(PermissionError):  # Use up the allowance for large pipes, however generous it is here.
+    for _ in range(400):
+        fcntl.fcntl(os.pipe()[0], fcntl.F_SETPIPE_SZ, 2**20)
 with ExitStack() as stack:
     work = partial(iter, [bytes(2**20)])
     print(sum(len(next(stack.enter_context(decoders.isolated(work)))) == 2**20 for _ in range(64)))
@@ -75,8 +77,13 @@ decoders.close_idle()
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
 def test_an_ordinary_user_can_have_a_decoder_for_each_of_64_cores():
-    done = subprocess.run([sys.executable, "-c", MANY_DECODERS], capture_output=True, text=True, check=False)
+    """Two capabilities exempt root from the limits on pipes, so it gives those up."""
+    unprivileged = ["setpriv", "--bounding-set=-sys_resource,-sys_admin"] * (os.getuid() == 0)
+    done = subprocess.run(
+        [*unprivileged, sys.executable, "-c", MANY_DECODERS], capture_output=True, text=True, check=False
+    )
     assert (done.stdout, done.stderr) == ("64\n", "")
 
 

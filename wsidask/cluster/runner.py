@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
 
+import dask
 import distributed
 
 from wsidask.cluster.connect import INDEX_RESOURCE, QUERY_RESOURCE, workers_of
@@ -36,9 +37,11 @@ class DaskRunner:
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         key = f"wsidask-{getattr(task, 'func', type(task)).__name__.lower()}-{uuid.uuid4().hex}"
         try:
-            remote = self._client.submit(
-                as_task(task), key=key, resources=self._resources, priority=self._priority
-            )
+            # A fit's sample is sent once, and is large enough for Dask to advise the user against it.
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+                remote = self._client.submit(
+                    as_task(task), key=key, resources=self._resources, priority=self._priority
+                )
         except _CLUSTER_FAULTS as error:
             raise _stopped(error) from None
         outcome = Future[Any]()

@@ -16,6 +16,8 @@ from wsidask.slides import Pixels, Slide, Tiling, image_slide
 type Offset = tuple[float, float]
 """Where a grid's lines lie, down and across from the top left, in tiles."""
 
+_SPARE = 1 / 32
+"""Of a tile. So few pixels past whole tiles are no reason to move the tiles off a crop's own corner."""
 _UNCOVERED = 0.25
 """The part of a tile by which a side may exceed whole tiles before it gets one more."""
 _BLANK_DEVIATION, _BLANK_BRIGHTNESS = 6, 190
@@ -60,6 +62,8 @@ class Canvas:
         """
         side, axes = self.model.input_px, []
         for axis, length in enumerate(self.pixels.shape[:2]):
+            if offset is None and length % side < _SPARE * side:
+                length -= length % side
             count = max(1, math.ceil(length / side - _UNCOVERED))
             centred = (length / side - count) / 2
             if offset is not None:

@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     detail: str
     evidence: Any = None
     """What must come out the same on every host."""
-    tolerance: float = 0
+    tolerance: float = 0.02
     """The share by which features may differ from those of another host."""
 
 
@@ -90,10 +90,9 @@ def weights(model: Model) -> Finding:
     tiles = _pattern(model.input_px)[None]
     unfitted = model.learns_from_tiles and not model.arrays
     features = model.observe(tiles) if unfitted else model.features(tiles)
+    found = Finding("ok", f"{model.recipe.encoder} loaded and encoded a tile", None if unfitted else features)
     # In 8 bits or on a GPU, each host's foundation model may be a cosine of 0.99 from float32.
-    tolerance = 0.2 if model.slow and not model.learns_from_tiles else 0.02
-    detail = f"{model.recipe.encoder} loaded and encoded a tile"
-    return Finding("ok", detail, None if unfitted else features, tolerance)
+    return found._replace(tolerance=0.2) if model.slow and not model.learns_from_tiles else found
 
 
 def slides(files: Sequence[SlideFile], options: StorageOptions | None) -> Finding:
