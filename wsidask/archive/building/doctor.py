@@ -167,15 +167,15 @@ def _roles(resources: Sequence[set[str]]) -> Finding:
 
 def _compared(check: str, theirs: Finding, ours: Finding) -> Finding:
     """A host's finding, held against the client's."""
-    if theirs.evidence is None or ours.evidence is None:
+    if theirs.observed is None or ours.observed is None:
         return theirs
     if check == "versions":
-        return _compared_versions(theirs.evidence, ours.evidence)
+        return _compared_versions(theirs.observed, ours.observed)
     if check == "weights":
-        if np.linalg.norm(theirs.evidence - ours.evidence) <= ours.tolerance * np.linalg.norm(ours.evidence):
+        if np.linalg.norm(theirs.observed - ours.observed) <= ours.tolerance * np.linalg.norm(ours.observed):
             return theirs
         return Finding("fault", "it encodes a tile differently from the client; use one environment for both")
-    if theirs.evidence == ours.evidence:
+    if theirs.observed == ours.observed:
         return theirs
     return Finding("fault", f"it does not see what the client sees at that address ({theirs.detail})")
 

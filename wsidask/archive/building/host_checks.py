@@ -33,7 +33,7 @@ _CODEC_PACKAGES = ("imagecodecs", "simplejpeg", "pillow", "opencv-python-headles
 class Finding(NamedTuple):
     state: Literal["ok", "warning", "fault"]
     detail: str
-    evidence: Any = None
+    observed: Any = None
     """What must come out the same on every host."""
     tolerance: float = 0.02
     """The share by which features may differ from those of another host."""
