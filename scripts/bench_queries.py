@@ -62,7 +62,9 @@ def judge(archive, left_out, photos, random):
         np.mean(["Another scale" in str(query.notes) for query in retina]),
     )
     factors = 2 ** random.uniform(-1, 1, QUERIES // 2)
-    errors = [archive.query(zoomed(crop, f)).mpp * f for crop, f in zip(tissue, factors, strict=False)]
+    found = [archive.query(zoomed(crop, f)) for crop, f in zip(tissue, factors, strict=False)]
+    yield "tissue called foreign with no resolution given", np.mean([query.foreign for query in found])
+    errors = [query.mpp for query in found] * factors
     for octaves in 0.3, 0.55:
         yield f"magnification within {octaves} octaves", np.mean(np.abs(np.log2(errors)) <= octaves)
     makers = {

@@ -135,7 +135,7 @@ def _judged(source: Version, query: Query, pixels: Pixels | None, no_slide: bool
     # Statistics that a scale has borrowed from another suit only a picture whose resolution they chose.
     borrowed = [scale for scale, fit in enumerate(snapshot.manifest.fits) if not fit.slides]
     by_features = query.mpp_found or snapshot.scale not in borrowed
-    if no_slide or is_foreign(model, query.features, pixels, by_features):
+    if no_slide or is_foreign(model, query.features, pixels, by_features, query.mpp_found):
         note = "The query is unlike all tissue that this archive was fitted on, so the hits mean little."
         return replace(query, foreign=True, notes=(note, *query.notes))
     if model.typicality is None:
