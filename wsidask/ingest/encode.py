@@ -1,7 +1,7 @@
 """On a worker: from a batch of slides to their catalogue entries, and a segment for each scale."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -197,18 +197,6 @@ def stored_cells(
 def scales_to_read(entry: Entry, scales: Collection[int]) -> list[int]:
     """Of these scales, those at which a stored slide has codes. If there are none, the scales are new."""
     return [scale for scale in scales if entry.coding(scale).key] or list(scales)
-
-
-def encode_cells(
-    model: Model,
-    shape: tuple[int, int],
-    batches: Iterable[tuple[NDArray[np.int64], NDArray[Any]]],
-    *,
-    hashed: bool,
-) -> tuple[NDArray[np.bool_], NDArray[Any]]:
-    """Which cells the batches of tiles deliver, and their codes or features in row-major order."""
-    features = ((cells, model.features(tiles)) for cells, tiles in batches)
-    return _arrange(shape, [(cells, model.hash(rows) if hashed else rows) for cells, rows in features])
 
 
 def _tile_stream(models: Models, jobs: Sequence[Job] = ()) -> Stream:
